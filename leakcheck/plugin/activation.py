@@ -15,8 +15,8 @@ def activate(config: pytest.Config) -> None:
     register(summary, "leakcheck-summary")
     if not hasattr(config, "workerinput"):  # xdist's controller has every result
         register(Pages(config, configuration, summary))
-    register(scenario.PLUGINS[0])
-    register(scenario.PLUGINS[1])
+    for plugin in scenario.PLUGINS:
+        register(plugin)
     if config.getoption("setuponly", False):
         return  # it lists the fixtures of the real test, and calls nothing
     if configuration.in_process:

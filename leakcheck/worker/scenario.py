@@ -8,6 +8,7 @@ import pytest
 
 from leakcheck import LeakError
 from leakcheck.worker.fixtures import asks_for_leak
+from leakcheck.worker.subtest_reports import FirstSubtestReports
 
 
 class _BeforeBody:
@@ -47,8 +48,8 @@ class _AfterBody:
             _shorten(item, call, report)
 
 
-# Two objects, because pluggy 1.0 takes one implementation of a hook from each.
-PLUGINS = (_BeforeBody(), _AfterBody())
+# Separate objects, because pluggy 1.0 takes one implementation of a hook from each.
+PLUGINS = (_BeforeBody(), _AfterBody(), FirstSubtestReports())
 
 
 def names_in_file(item: Any) -> List[str]:
