@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from leakcheck import units
 from leakcheck.result import Result
+from leakcheck.signals import OPTIONS as SIGNALS
 
 VERDICTS = (
     "flat",
@@ -19,8 +20,6 @@ VERDICTS = (
     "over_budget",
     "leak",
 )
-COUNTS = ("fds", "threads", "children", "mappings")
-SIGNALS = ("rss", "heap", *COUNTS)
 _MOST_ITERATIONS = 10**15  # keeps every sum of counts within the shared 64-bit counter
 
 

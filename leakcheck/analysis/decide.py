@@ -22,7 +22,7 @@ from leakcheck.analysis.schedule import (
     plan,
 )
 from leakcheck.analysis.trend import FEWEST_SAMPLES, CountTrend, Trend
-from leakcheck.settings import COUNTS
+from leakcheck.signals import COUNTS
 
 # What is full by iteration 10,000 is bounded, so the judged half must lie beyond that.
 _CONVICTION_ITERATIONS = 20_000

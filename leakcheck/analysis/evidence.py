@@ -8,7 +8,7 @@ import numpy as np
 from leakcheck.analysis.fit import Array, fit_line, without_one_off_drop
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.analysis.trend import FEWEST_SAMPLES, CountTrend, Trend, later_half
-from leakcheck.settings import COUNTS
+from leakcheck.signals import COUNTS
 from leakcheck.units import Rate
 
 # 16 B is half of glibc's smallest chunk, so one lost allocation an iteration is caught. The hourly

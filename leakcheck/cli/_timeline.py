@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from leakcheck.analysis.decide import judge, judge_runaway
-from leakcheck.analysis.evidence import RSS_GRAIN
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.settings import Settings
+from leakcheck.signals import RSS
 from leakcheck.units import Rate
 
 TICKS_A_SECOND = 1000  # the analysis counts whole iterations, so here one is a millisecond
@@ -95,6 +95,6 @@ def _before_exit(part: list[Reading]) -> list[Reading]:
     end, length = part[-1].seconds, _length(part)
     ending = [each for each in part if each.seconds >= end - _LONGEST_EXIT_SHARE * length]
     top = max(each.values["rss"] for each in ending)
-    last_high = next(each for each in reversed(ending) if each.values["rss"] >= top - RSS_GRAIN)
+    last_high = next(each for each in reversed(ending) if each.values["rss"] >= top - RSS.grain)
     cut = min(last_high.seconds, end - _EXIT_SHARE * length)
     return [reading for reading in part if reading.seconds <= cut]

@@ -4,7 +4,7 @@ import argparse
 import math
 from collections.abc import Iterator
 
-from leakcheck.analysis.evidence import DEFAULT_LIMIT, RSS_GRAIN
+from leakcheck.analysis.evidence import DEFAULT_LIMIT
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.cli._output import progress, refuse
 from leakcheck.cli._timeline import (
@@ -18,6 +18,7 @@ from leakcheck.cli._watching import Ending, Watched, watch
 from leakcheck.report.message import sparkline
 from leakcheck.result import FAILING_VERDICTS
 from leakcheck.settings import OptionError, parse_options, parse_value
+from leakcheck.signals import RSS
 from leakcheck.supervisor.limits import default_max_memory
 from leakcheck.units import (
     Rate,
@@ -104,7 +105,7 @@ def _report(judgement: Judgement, part: list[Reading], watched: Watched) -> Iter
         return
     for name in part[0].values if len(part) > 1 else ():
         points = [(reading.seconds, reading.values[name]) for reading in part]
-        show, grain = (format_size, RSS_GRAIN) if name == "rss" else (format_number, 0)
+        show, grain = (format_size, RSS.grain) if name == "rss" else (format_number, 0)
         line = sparkline(points, least_range=grain * 8)  # eight bars, so a grain is one
         yield f"  {name:<8} {line}  {show(points[0][1])} → {show(points[-1][1])}"
     if part:

@@ -11,8 +11,7 @@ from leakcheck.explain import (
 from leakcheck.explain.account import MAIN_SHARE, Cause, Rank
 from leakcheck.explain.inquiry import TITLES, Inquiry
 from leakcheck.protocol import NO_LINE
-from leakcheck.report.message import BYTE_SIGNALS
-from leakcheck.settings import COUNTS
+from leakcheck.signals import BYTE_SIGNALS, COUNTS
 from leakcheck.units import format_number, format_size
 
 _EXPLAINED = 0.7  # of the memory; what is left is mostly malloc's own overhead

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from leakcheck.analysis.evidence import HEAP_GRAIN
 from leakcheck.result import Result
+from leakcheck.signals import HEAP
 from leakcheck.units import format_size
 
 # An interval says how well one run fits its line. These floors are for what differs between runs.
@@ -95,7 +95,7 @@ def _shown(value: float, doubt: float) -> str:
 def _slope_doubt(result: Result) -> float:
     low, high = result.interval or (0, 0)
     judged = max((result.iterations or 0) - (result.judged_from or 0), 1)
-    floors = _SLOPE_BYTES, _SLOPE_SHARE * abs(result.slope or 0), 2 * HEAP_GRAIN / judged
+    floors = _SLOPE_BYTES, _SLOPE_SHARE * abs(result.slope or 0), 2 * HEAP.grain / judged
     return max((high - low) / 2, *floors)
 
 

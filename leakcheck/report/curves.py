@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakcheck.report.message import BYTE_SIGNALS
 from leakcheck.result import Result
-from leakcheck.settings import COUNTS
+from leakcheck.signals import BYTE_SIGNALS, COUNTS
 
 Point = tuple[float, float]
 

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from leakcheck.result import FAILING_VERDICTS, Result
-from leakcheck.settings import COUNTS
+from leakcheck.signals import BYTE_SIGNALS, COUNTS
 from leakcheck.units import format_number, format_seconds, format_size
 
-BYTE_SIGNALS = ("rss", "heap", "outside", "free")
 _LIBRARIES = ("tensorflow", "keras", "numpy", "pandas", "pyarrow", "h5py", "pillow")
 _BARS = "▁▂▃▄▅▆▇█"
 

@@ -6,7 +6,8 @@ from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget
 from leakcheck.protocol import Message
 from leakcheck.result import Result
-from leakcheck.settings import COUNTS, Settings
+from leakcheck.settings import Settings
+from leakcheck.signals import COUNTS
 from leakcheck.units import format_size
 
 _PINNING = 4  # times the leak; the free space of a healthy threaded pipeline creeps by less

@@ -14,9 +14,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from leakcheck.report import curves
 from leakcheck.report.legend import COLOURS, FIT, LIMIT, WARM_UP
 from leakcheck.report.markup import Html, printable
-from leakcheck.report.message import BYTE_SIGNALS
 from leakcheck.result import Result
-from leakcheck.settings import COUNTS
+from leakcheck.signals import BYTE_SIGNALS, COUNTS
 from leakcheck.units import format_size
 
 _COLUMNS = 4

@@ -8,11 +8,11 @@ from leakcheck import settings as forms
 from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget
-from leakcheck.explain import known
 from leakcheck.protocol import Message, Progress
 from leakcheck.report import notes
 from leakcheck.result import Result
 from leakcheck.settings import OptionError, Settings, parse_value
+from leakcheck.signals import COUNTS
 from leakcheck.supervisor import environment, outcome
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.peaks import Stretch
@@ -20,7 +20,7 @@ from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
 
-_OWN_SIGNALS = (*forms.SIGNALS, "outside", "free", "collected")
+_OWN_SIGNALS = ("rss", "heap", "outside", "free", "collected", *COUNTS)
 
 
 class Monitor:
@@ -84,7 +84,6 @@ class Monitor:
         result.notes += notes.on_instruments(
             result, self._instrument, settings, self.guard.peaks.has_high_water
         )
-        result.notes += known.notes_on(result)
         return result
 
     def ending(self) -> Message:

@@ -74,10 +74,8 @@ class Sampler:
             self._guard.peaks.close(self.stretch)
 
     def _record(self, message: Message) -> None:
-        values = self._guard.tree.read() | message["counters"] | message["tracked"]
+        values = self._guard.tree.sample(message["counters"]) | message["tracked"]
         self.stated_length = message["length"]
-        if "outside" in values:
-            values["outside"] += self._guard.tree.descendants_rss()
         if "collected" in values:
             self.collected.append(values.pop("collected"))
         if not self.samples:

@@ -102,6 +102,13 @@ class ProcessTree:
         children = len(processes) - 1
         return {"rss": self._rss(processes), "fds": fds, "threads": threads, "children": children}
 
+    def sample(self, counters: dict[str, float]) -> dict[str, float]:
+        """Every signal: what can be seen from outside, and the counters that the worker read."""
+        values = self.read() | counters
+        if "outside" in values:
+            values["outside"] += self.descendants_rss()
+        return values
+
     def is_busy(self) -> bool:
         """Whether any thread is running, waiting for a core or waiting for the disk. Linux only."""
         if not _LINUX:
