@@ -20,3 +20,15 @@ def explain(result: Result, settings: Settings, rerun: "Rerun") -> dict[str, Any
     inquiry = Inquiry(result, settings, rerun)
     investigate(inquiry)
     return inquiry.account.to_dict() | {"seconds": inquiry.seconds, "runs": inquiry.runs}
+
+
+def explain_findings(
+    result: Result, findings: dict[str, Any], collect: bool = True
+) -> dict[str, Any]:
+    """The explanation for what a `HolderSearch` found in the run that gave `result`."""
+    from leakcheck.explain import python_objects
+    from leakcheck.explain.account import Account
+
+    account = Account(result.slope or 0, each=" an iteration")
+    python_objects.add(account, findings.get("objects"), findings.get("lines"), collect)
+    return account.to_dict() | {"seconds": 0.0, "runs": []}

@@ -24,7 +24,7 @@ class Bench:
         self.plan: Message = request["probe"]
         self.folder: str = request["folder"]
         self.period: Optional[int] = self.plan.get("period")
-        self.places = Places(request["path"])
+        self.places = Places(request["path"], [self, scenario])
         self.scenario = scenario  # the `leak` object, whose contents are not the user's
 
     def report(self, topic: str, data: Any) -> None:

@@ -11,8 +11,7 @@ import types
 from collections import deque
 from typing import Any, Deque, Dict, FrozenSet, Iterator, List, Optional, Set, Tuple
 
-from leakcheck.worker.probes.bench import Bench
-from leakcheck.worker.probes.places import is_ours
+from leakcheck.worker.probes.places import Places, is_ours
 from leakcheck.worker.probes.references import LEAVES, Kind
 
 _DEEPEST = 14  # further links share one path, or each link of a linked list would have its own
@@ -36,7 +35,7 @@ class Path:
 class Census:
     """Of what the user's names reach, or of `everything`, which takes seconds with TensorFlow."""
 
-    def __init__(self, bench: Bench, everything: bool) -> None:
+    def __init__(self, places: Places, everything: bool) -> None:
         self.paths: Dict[int, Path] = {}
         self.users_names: Set[str] = set()
         self.is_complete = True
@@ -47,7 +46,7 @@ class Census:
         modules = [m for m in list(sys.modules.values()) if issubclass(type(m), types.ModuleType)]
         namespaces = [object.__getattribute__(module, "__dict__") for module in modules]
         frames = list(_running_frames())
-        self._seen = set(map(id, [self, bench, bench.scenario, *frames, *modules, *namespaces]))
+        self._seen = set(map(id, [self, places, *places.ignored, *frames, *modules, *namespaces]))
         # Every instance refers to its class, which is better known by its own name.
         self._classes = {
             id(thing)
@@ -57,13 +56,13 @@ class Census:
         }
         self._seen |= self._classes
         # The user's names come first, so that what they reach is told in their terms.
-        for name, thing in _names(frames, namespaces, bench, users=True):
+        for name, thing in _names(frames, namespaces, places, users=True):
             self.users_names.add(name)
             self._add_root(name, thing)
         self._walk()
         if everything:
             self._unlabelled = _INERT
-            for name, thing in _names(frames, namespaces, bench, users=False):
+            for name, thing in _names(frames, namespaces, places, users=False):
                 self._add_root(name, thing)
             self._walk()
             for thing in tracked:
@@ -148,21 +147,21 @@ def _running_frames() -> Iterator[types.FrameType]:
 
 
 def _names(
-    frames: List[types.FrameType], namespaces: List[Dict[str, Any]], bench: Bench, users: bool
+    frames: List[types.FrameType], namespaces: List[Dict[str, Any]], places: Places, users: bool
 ) -> Iterator[Tuple[str, Any]]:
     """The global and local variables of the user's code, or of all the rest."""
     for namespace in namespaces:
         module, file = namespace.get("__name__"), namespace.get("__file__")
         if not users:
             yield from ((f"{module}.{name}", thing) for name, thing in list(namespace.items()))
-        elif type(file) is str and bench.places.is_users(file):
+        elif type(file) is str and places.is_users(file):
             for name, thing in list(namespace.items()):
                 imported = issubclass(type(thing), type) and thing.__module__ != module
                 if not imported and not str(name).startswith(("__", "@")):
                     yield name, thing
     for frame in reversed(frames):
         code = frame.f_code
-        if not is_ours(code.co_filename) and bench.places.is_users(code.co_filename) == users:
+        if not is_ours(code.co_filename) and places.is_users(code.co_filename) == users:
             for name, thing in list(frame.f_locals.items()):
                 if not str(name).startswith("@"):  # pytest's rewritten assertions
                     yield (name if users else f"{code.co_name}().{name}"), thing

@@ -27,7 +27,7 @@ def nothing() -> Script:
 def python(bench: Bench) -> Script:
     yield from _warm_up(bench)
     tensorflow = TensorFlowState(bench)
-    baseline = holders.Baseline(bench, everything=False)
+    baseline = holders.Baseline(bench.places, everything=False)
     references = count_references()
     # In files, where their own objects are not counted.
     traces = [os.path.join(bench.folder, name) for name in ("earlier", "later")]
@@ -48,11 +48,11 @@ def python(bench: Bench) -> Script:
     bench.report("objects", baseline.growth(first + second))
     tensorflow.report_changes(first + second)
     earlier, later = map(tracemalloc.Snapshot.load, traces)
-    bench.report("lines", lines.compare(earlier, later, second, bench))
+    bench.report("lines", lines.compare(earlier, later, second, bench.places))
 
 
 def _count_objects(bench: Bench, window: Window, everything: bool) -> Script:
-    baseline = holders.Baseline(bench, everything)
+    baseline = holders.Baseline(bench.places, everything)
     done = yield window
     bench.drop_garbage()
     bench.report("objects", baseline.growth(done))

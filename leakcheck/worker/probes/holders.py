@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from typing import Any, Dict, List, Optional, Tuple
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import Bench
 from leakcheck.worker.probes.census import NAMELESS, Census, Path, collector_off
+from leakcheck.worker.probes.places import Places
 from leakcheck.worker.probes.references import shortest_cycle
 
 _MOST_ROWS = 8
@@ -18,10 +18,10 @@ Grown = Tuple[Path, int, int]  # with its further objects and bytes
 class Baseline:
     """A census, packed into one object so that the next one does not count its parts."""
 
-    def __init__(self, bench: Bench, everything: bool) -> None:
-        self._bench, self._everything = bench, everything
+    def __init__(self, places: Places, everything: bool) -> None:
+        self._places, self._everything = places, everything
         with collector_off():
-            paths = Census(bench, everything).paths
+            paths = Census(places, everything).paths
             rows = {key: (path.count, path.size, path.kind.name) for key, path in paths.items()}
             self._packed = marshal.dumps(rows)
             del paths, rows
@@ -30,7 +30,7 @@ class Baseline:
         packed, self._packed = self._packed, b""
         with collector_off():
             return _compare(
-                Census(self._bench, self._everything), marshal.loads(packed), iterations
+                Census(self._places, self._everything), marshal.loads(packed), iterations
             )
 
 

@@ -6,19 +6,21 @@ from tracemalloc import Snapshot
 from typing import Any, Dict, Optional
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import Bench
+from leakcheck.worker.probes.places import Places
 
 FRAMES = 32  # reaches the user's line from inside most of Keras; each frame slows every allocation
 _MOST_LINES = 12
 
 
-def compare(before: Optional[Snapshot], after: Snapshot, iterations: int, bench: Bench) -> Message:
+def compare(
+    before: Optional[Snapshot], after: Snapshot, iterations: int, places: Places
+) -> Message:
     sizes: Dict[Any, int] = Counter()
     blocks = 0
     for sign, snapshot in ((-1, before), (1, after)):
         for statistic in snapshot.statistics("traceback") if snapshot else ():
             stack = [(frame.filename, frame.lineno) for frame in statistic.traceback]
-            place = bench.places.locate(stack[::-1] if sys.version_info >= (3, 7) else stack)
+            place = places.locate(stack[::-1] if sys.version_info >= (3, 7) else stack)
             if place:
                 sizes[place] += sign * statistic.size
                 blocks += sign * statistic.count
@@ -30,8 +32,6 @@ def compare(before: Optional[Snapshot], after: Snapshot, iterations: int, bench:
     for line in sorted(by_users_line, key=lambda line: -by_users_line[line])[:_MOST_LINES]:
         if by_users_line[line] > 0:
             place = max((p for p in sizes if (p[1] or p[0]) == line), key=sizes.__getitem__)
-            lines.append(
-                dict(bench.places.describe(*place), bytes=by_users_line[line] / iterations)
-            )
+            lines.append(dict(places.describe(*place), bytes=by_users_line[line] / iterations))
     total = sum(sizes.values())
     return {"bytes": total / iterations, "blocks": blocks / iterations, "lines": lines}

@@ -164,7 +164,7 @@ class PythonPeak(_PolledPeak):
         return tracemalloc.get_traced_memory()[0]
 
     def _look_before(self) -> None:
-        self._baseline = self._baseline or holders.Baseline(self._bench, everything=True)
+        self._baseline = self._baseline or holders.Baseline(self._bench.places, everything=True)
         tracemalloc.start(lines.FRAMES)
         sys.setswitchinterval(self._POLL_SECONDS / 10)
 
@@ -178,7 +178,7 @@ class PythonPeak(_PolledPeak):
         finally:
             sys.setswitchinterval(self._POLL_SECONDS)
         self._bench.report("objects", objects)
-        self._bench.report("lines", lines.compare(None, snapshot, 1, self._bench))
+        self._bench.report("lines", lines.compare(None, snapshot, 1, self._bench.places))
 
 
 class SystemPeak(_PolledPeak):

@@ -21,7 +21,8 @@ def is_ours(path: str) -> bool:
 
 
 class Places:
-    def __init__(self, test_file: str) -> None:
+    def __init__(self, test_file: str, ignored: Iterable[object] = ()) -> None:
+        self.ignored = tuple(ignored)  # objects whose contents are not the user's
         self._test_folder = os.path.dirname(test_file)
         self._answers: Dict[str, bool] = {}
 
