@@ -1,7 +1,8 @@
 """What passes between the supervisor and the processes that it starts. Runs on Python 3.6.
 
 A message is one line of JSON with a `kind`. It travels over a socket of its own, because a
-scenario may close or flood its standard streams.
+scenario may close or flood its standard streams. The fields of each kind are declared here, and
+both ends use that declaration, so that mypy compares them.
 """
 
 import mmap
@@ -9,7 +10,12 @@ import signal
 import socket
 import threading
 from json import dumps, loads  # bound now, in case a scenario mocks them
-from typing import Any, Dict, List, Mapping, Optional
+from typing import TYPE_CHECKING, Any, Dict, List, Mapping, Optional, Tuple, Union
+
+if TYPE_CHECKING:
+    from typing import TypedDict
+else:
+    TypedDict = dict  # Python 3.6 has none, and a message is only a dict once the program runs
 
 Message = Dict[str, Any]
 
@@ -24,6 +30,97 @@ NO_LINE = "a native thread"
 
 # Asks a worker for its stacks. A real-time signal, because job schedulers use SIGUSR1 and 2.
 STACKS_SIGNAL = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2", None))
+
+
+class Endpoint(TypedDict):
+    """Where a process that we start calls back, and the token that it must show."""
+
+    address: Union[str, Tuple[str, int]]
+    token: str
+
+
+class Launch(TypedDict):
+    """What a launcher reads on its standard input."""
+
+    endpoint: Endpoint
+    folder: str
+    sys_path: List[str]
+    library: Optional[str]  # to import before any worker is forked
+    import_environment: Dict[str, str]
+
+
+class Request(TypedDict):
+    """The test that a worker is to run."""
+
+    path: str
+    names: Optional[List[str]]  # the test's place in the file; None lists the file's tests
+    args: List[str]
+    cwd: str
+    markers: List[str]
+    options: Dict[str, Any]
+    probe: Optional[Message]
+
+
+class Start(Request):
+    """Kind "start", to a launcher: the request, and the worker's surroundings."""
+
+    environment: Dict[str, str]
+    sys_path: List[str]
+    run_folder: str
+    folder: str
+    endpoint: Endpoint
+
+
+class Packages(TypedDict):
+    """What the worker runs on."""
+
+    python: str
+    platform: str
+    installed: Dict[str, str]
+    imported: List[str]
+
+
+class Importing(TypedDict):
+    """Kind "importing": the scenario is about to import a slow library."""
+
+    library: str
+    environment: Dict[str, str]
+    stale: bool  # the launcher's copy was imported under other conditions
+
+
+class Report(TypedDict):
+    """Kind "report": pytest's report of one stage."""
+
+    when: str
+    outcome: Any
+    text: str
+    structured: Optional[Message]  # as pytest serialises it, unless that is too long
+    wasxfail: Optional[str]
+    sections: List[Tuple[str, str]]
+    user_properties: List[Tuple[str, object]]
+
+
+class Warned(TypedDict):
+    """Kind "warning": one that the test raised."""
+
+    text: str
+    category: str
+    filename: str
+    lineno: int
+
+
+class ListedMark(TypedDict):
+    name: str
+    args: List[Any]
+    kwargs: Dict[str, Any]
+
+
+class ListedTest(TypedDict):
+    """One of the `items` of kind "collected"."""
+
+    names: List[str]
+    line: Optional[int]
+    marks: List[ListedMark]
 
 
 class ProtocolError(Exception):
@@ -79,7 +176,7 @@ class Channel:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     @classmethod
-    def connect(cls, endpoint: Mapping[str, Any]) -> "Channel":
+    def connect(cls, endpoint: Endpoint) -> "Channel":
         address = endpoint["address"]
         if isinstance(address, str):
             connection = socket.socket(socket.AF_UNIX)

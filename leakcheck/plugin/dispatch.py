@@ -21,7 +21,7 @@ from leakcheck.plugin.item import ScenarioItem
 from leakcheck.plugin.live import LiveLine
 from leakcheck.plugin.prediction import Prediction
 from leakcheck.plugin.summary import Summary
-from leakcheck.protocol import Message
+from leakcheck.protocol import Message, Request
 from leakcheck.result import FAILING_VERDICTS
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import Launchers
@@ -66,7 +66,7 @@ class Dispatcher:
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
         if self._configuration.is_foreign and foreign.may_hold_scenarios(module_path):
-            return foreign.ForeignModule.from_parent(parent, path=module_path, dispatcher=self)
+            return foreign.ForeignModule.from_parent(parent, path=module_path, runner=self)
         return None
 
     @pytest.hookimpl(tryfirst=True)
@@ -82,7 +82,7 @@ class Dispatcher:
                     item.parent,  # type: ignore[arg-type]
                     name=item.name,
                     nodeid=item.nodeid,
-                    dispatcher=self,
+                    runner=self,
                     line=None,
                     original=item,
                 )
@@ -123,7 +123,8 @@ class Dispatcher:
         from leakcheck.explain import explain
 
         def rerun(settings: Settings, probe: Message | None) -> Run:
-            request = self._request_for(item) | {"probe": probe}
+            request = self._request_for(item)
+            request["probe"] = probe
             library = self._likely_library(item)
             for run in self.workers.attempts(request, item.nodeid, settings, library):
                 run.advance()
@@ -170,10 +171,10 @@ class Dispatcher:
             library = library or next(iter(seen.values()), None)
         return prediction.library or library
 
-    def _request_for(self, item: ScenarioItem) -> Message:
+    def _request_for(self, item: ScenarioItem) -> Request:
         return self._request(item.path, names_in_file(item.original or item))
 
-    def _request(self, path: Path, names: list[str] | None) -> Message:
+    def _request(self, path: Path, names: list[str] | None) -> Request:
         config = self._config
         # An xdist worker is started with the controller's arguments.
         args = [f"--rootdir={config.rootpath}", *map(str, config.invocation_params.args)]
@@ -187,6 +188,7 @@ class Dispatcher:
             "cwd": str(config.invocation_params.dir),
             "markers": config.getini("markers"),
             "options": {} if seed is None else {"randomly_seed": seed},
+            "probe": None,
         }
 
 

@@ -5,18 +5,15 @@ import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from leakcheck.plugin.configuration import Configuration
-from leakcheck.plugin.item import ScenarioItem, longrepr_of
-from leakcheck.protocol import Message
+from leakcheck.plugin.item import Runner, ScenarioItem, longrepr_of
+from leakcheck.protocol import ListedTest
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.worker.fixtures import asks_for_leak
-
-if TYPE_CHECKING:
-    from leakcheck.plugin.dispatch import Dispatcher
 
 # The fixture as an argument, or the marker.
 _SCENARIO = re.compile(rb"""[(,]\s*leak\s*[,):]|mark\.leak\b|["']leak["']\s*[,)]""")
@@ -50,9 +47,9 @@ class _Group(pytest.Collector):
 
 
 class ForeignModule(pytest.Module):
-    def __init__(self, *, dispatcher: "Dispatcher", **kwargs: Any) -> None:
+    def __init__(self, *, runner: Runner, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._dispatcher = dispatcher
+        self._runner = runner
 
     def collect(self) -> Iterable[pytest.Item | pytest.Collector]:
         listed = self._list_in_worker()
@@ -60,23 +57,23 @@ class ForeignModule(pytest.Module):
         ordinary = self._ordinary_tests() if len(scenarios) < len(listed) else []
         return [*self._nodes(self, scenarios, depth=0), *ordinary]
 
-    def _list_in_worker(self) -> list[Message]:
+    def _list_in_worker(self) -> list[ListedTest]:
         try:
-            run = self._dispatcher.collect(self.path)
+            run = self._runner.collect(self.path)
         except LaunchError as error:
             raise self.CollectError(str(error)) from None
         report = run.reports.get("collect")
         if report and report["outcome"] == "skipped":
             reason = longrepr_of(report, self.config)[2].removeprefix("Skipped: ")
             pytest.skip(reason, allow_module_level=True)
-        if report or "collected" not in run.reports:
+        if report or run.collected is None:
             raise self.CollectError(report["text"] if report else f"{run.fault}\n{run.stderr}")
         return run.collected
 
     def _nodes(
-        self, parent: pytest.Collector, tests: list[Message], depth: int
+        self, parent: pytest.Collector, tests: list[ListedTest], depth: int
     ) -> list[pytest.Item | pytest.Collector]:
-        by_name: dict[str, list[Message]] = {}
+        by_name: dict[str, list[ListedTest]] = {}
         for test in tests:
             by_name.setdefault(test["names"][depth], []).append(test)
         nodes: list[pytest.Item | pytest.Collector] = []
@@ -89,10 +86,8 @@ class ForeignModule(pytest.Module):
                 nodes.append(self._item(parent, name, named[0]))
         return nodes
 
-    def _item(self, parent: pytest.Collector, name: str, test: Message) -> pytest.Item:
-        item = ScenarioItem.from_parent(
-            parent, name=name, dispatcher=self._dispatcher, line=test["line"]
-        )
+    def _item(self, parent: pytest.Collector, name: str, test: ListedTest) -> pytest.Item:
+        item = ScenarioItem.from_parent(parent, name=name, runner=self._runner, line=test["line"])
         for mark in test["marks"]:
             if mark["name"] not in ("skip", "skipif", "xfail", "usefixtures", "filterwarnings"):
                 arguments = tuple(mark["args"]), mark["kwargs"]

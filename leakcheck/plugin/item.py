@@ -5,21 +5,19 @@ import contextlib
 import copy
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import pytest
 
 from leakcheck import LeakError
 from leakcheck.plugin.summary import record_warning
-from leakcheck.protocol import Message
+from leakcheck.protocol import Report, Warned
 from leakcheck.result import Result
 from leakcheck.settings import OptionError
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.supervisor.run import Run
 from leakcheck.worker.scenario import raise_ending
-
-if TYPE_CHECKING:
-    from leakcheck.plugin.dispatch import Dispatcher
 
 _NOT_COLLECTED = (
     "the worker did not find this test when it collected the file again; the ids of a scenario's "
@@ -31,18 +29,27 @@ class ScenarioFailed(Exception):
     """Stands for an exception in the worker. The worker's own report is what is shown."""
 
 
+class Runner(Protocol):
+    """What an item needs in order to be run in a worker."""
+
+    def run_until_called(self, item: "ScenarioItem") -> None: ...
+    def run_call(self, item: "ScenarioItem") -> None: ...
+    def explain(self, item: "ScenarioItem") -> Any: ...
+    def collect(self, path: Path) -> Run: ...
+
+
 class ScenarioItem(pytest.Item):
     def __init__(
         self,
         *,
-        dispatcher: "Dispatcher",
+        runner: Runner,
         line: int | None,
         original: pytest.Item | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.original = original
-        self._dispatcher, self._line = dispatcher, line
+        self._runner, self._line = runner, line
         self._run: Run | None = None
         self._worker_judges_xfail = True
         self.fixturenames: list[str] = []  # hooks find the fixtures where they are, in the worker
@@ -72,7 +79,7 @@ class ScenarioItem(pytest.Item):
         __tracebackhide__ = True
         self._run, self._worker_judges_xfail = None, True
         try:
-            self._dispatcher.run_until_called(self)
+            self._runner.run_until_called(self)
         except (OptionError, LaunchError) as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         run = self.run
@@ -85,7 +92,7 @@ class ScenarioItem(pytest.Item):
 
     def runtest(self) -> None:
         __tracebackhide__ = True
-        self._dispatcher.run_call(self)
+        self._runner.run_call(self)
         if self.run.ending and "call" not in self.run.reports:
             self._worker_judges_xfail = False  # it was killed at max_memory
             ending, self.run.ending = self.run.ending, None
@@ -98,7 +105,7 @@ class ScenarioItem(pytest.Item):
         if self._run is None:
             return
         self.run.advance()
-        self.run.result().explanation = self._dispatcher.explain(self)
+        self.run.result().explanation = self._runner.explain(self)
         for warning in self.run.warnings:
             record_warning(self, _as_warning(warning))
         if self.run.ending:
@@ -129,11 +136,9 @@ class ScenarioItem(pytest.Item):
         if theirs and stood_in:
             report.outcome = theirs["outcome"]
             report.longrepr = longrepr_of(theirs, self.config)
-            report.sections += map(tuple, theirs["sections"])
-            added = [
-                p for p in map(tuple, theirs["user_properties"]) if p not in self.user_properties
-            ]
-            report.user_properties += added
+            report.sections += [(title, text) for title, text in theirs["sections"]]
+            added = [(name, value) for name, value in theirs["user_properties"]]
+            report.user_properties += [pair for pair in added if pair not in self.user_properties]
             if theirs["wasxfail"] is not None:
                 report.wasxfail = theirs["wasxfail"]
         stage = (
@@ -161,7 +166,7 @@ class ScenarioItem(pytest.Item):
         return excinfo.traceback[-1:]  # rendering pytest's own frames is slow, and says nothing
 
 
-def longrepr_of(report: Message, config: pytest.Config) -> Any:
+def longrepr_of(report: Report, config: pytest.Config) -> Any:
     if report["structured"]:
         # An older pytest in the worker may have written fields that this one does not know.
         with contextlib.suppress(TypeError, KeyError, RuntimeError, AssertionError):
@@ -173,7 +178,7 @@ def longrepr_of(report: Message, config: pytest.Config) -> Any:
     return report["text"] or None
 
 
-def _as_warning(sent: Message) -> warnings.WarningMessage:
+def _as_warning(sent: Warned) -> warnings.WarningMessage:
     """Importing the warning's own class could be slow or impossible here, so it is only named."""
     category, text = getattr(builtins, sent["category"], None), sent["text"]
     if not (isinstance(category, type) and issubclass(category, Warning)):

@@ -7,7 +7,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import Packages
 
 # Builds of one library that are published under names of their own.
 _LIBRARY_OF = {
@@ -29,12 +29,12 @@ def _library(distribution: str) -> str:
     return _LIBRARY_OF.get(name, name)
 
 
-def _versions(described: Message) -> dict[str, str]:
+def _versions(described: Packages) -> dict[str, str]:
     installed = {_library(name): version for name, version in described["installed"].items()}
     return installed | {"python": described["python"]}
 
 
-def summarise(described: Message, leaks_on: Iterable[str]) -> dict[str, Any]:
+def summarise(described: Packages, leaks_on: Iterable[str]) -> dict[str, Any]:
     """Keeps the packages that the worker imported, and those that the scenario names."""
     modules = {canonicalize_name(module) for module in described["imported"]}
     named = {_library(Requirement(text).name) for text in leaks_on} | {"numpy"}

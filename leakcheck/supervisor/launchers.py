@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from leakcheck.protocol import Channel, ChannelClosedError
+from leakcheck.protocol import Channel, ChannelClosedError, Launch
 from leakcheck.settings import Settings
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.output import Output
@@ -57,7 +57,7 @@ class Recipe:
 
 class Launcher:
     def __init__(self, recipe: Recipe, run_folder: str, echo: bool) -> None:
-        self.recipe = recipe
+        self.recipe, self.run_folder = recipe, run_folder
         self.listener = Listener()
         self.folder = folders.claim(run_folder)
         self.has_library = False
@@ -79,12 +79,12 @@ class Launcher:
         assert self.process.stdin and self.process.stdout and self.process.stderr
         self.stdout = Output(self.process.stdout, 1 if echo else None)
         self.stderr = Output(self.process.stderr, 2 if echo else None)
-        instructions = {
+        instructions: Launch = {
             "endpoint": self.listener.endpoint,
             "folder": self.folder,
             "sys_path": recipe.sys_path,
-            "library": recipe.preload and recipe.preload.library,
-            "import_environment": recipe.preload and recipe.preload.environment,
+            "library": recipe.preload.library if recipe.preload else None,
+            "import_environment": dict(recipe.preload.environment) if recipe.preload else {},
         }
         with contextlib.suppress(OSError), self.process.stdin as stdin:
             stdin.write(json.dumps(instructions).encode())

@@ -6,7 +6,7 @@ import select
 import socket
 import sys
 
-from leakcheck.protocol import Channel, Message
+from leakcheck.protocol import Channel, Endpoint
 
 _TOKEN_SECONDS = 5  # our own processes send the token as soon as they connect
 
@@ -23,7 +23,7 @@ class Listener:
         else:
             self._socket = socket.create_server(("127.0.0.1", 0))
             address = self._socket.getsockname()
-        self.endpoint: Message = {"address": address, "token": self._token}
+        self.endpoint: Endpoint = {"address": address, "token": self._token}
 
     def fileno(self) -> int:
         return self._socket.fileno()

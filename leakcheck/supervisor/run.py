@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -13,9 +14,15 @@ from leakcheck.protocol import (
     STACKS_SIGNAL,
     Channel,
     ChannelClosedError,
+    Importing,
+    ListedTest,
     Message,
     Progress,
     ProtocolError,
+    Report,
+    Request,
+    Start,
+    Warned,
 )
 from leakcheck.result import Result
 from leakcheck.settings import Settings
@@ -40,16 +47,16 @@ class Run:
     def __init__(
         self,
         launcher: Launcher,
-        request: Message,
+        request: Request,
         name: str,
         settings: Settings,
         workers: int,
         may_restart: bool,
     ) -> None:
-        self.reports: dict[str, Message] = {}
-        self.collected: list[Message] = []
+        self.reports: dict[str, Report] = {}
+        self.collected: list[ListedTest] | None = None
         self.findings: list[Message] = []  # what probes sent
-        self.warnings: list[Message] = []
+        self.warnings: list[Warned] = []
         self.fault: str | None = None
         self.ending: Message | None = None  # set if the worker was stopped with a verdict
         self.imported: Preload | None = None  # a slow library that the scenario asked for
@@ -65,9 +72,16 @@ class Run:
         self._progress = Progress(str(self._folder / "progress"))
         self._final: Result | None = None
         self.monitor: Monitor | None = None
-        request = request | {"folder": str(self._folder), "endpoint": launcher.listener.endpoint}
+        start: Start = {
+            **request,
+            "environment": dict(launcher.recipe.environment),
+            "sys_path": launcher.recipe.sys_path,
+            "run_folder": launcher.run_folder,
+            "folder": str(self._folder),
+            "endpoint": launcher.listener.endpoint,
+        }
         try:
-            self._control.send("start", **request)
+            self._control.send("start", **start)
             tree = ProcessTree(self._control.receive()["pid"], reaper=launcher.process.pid)
             self.monitor = Monitor(name, settings, tree, self._progress, workers)
         except (ChannelClosedError, psutil.NoSuchProcess):
@@ -151,17 +165,13 @@ class Run:
         if reply is not None:
             self._channel.send("reply", **reply)
 
-    def _handle(self, message: Message, monitor: Monitor) -> Message | None:
+    def _handle(self, message: Any, monitor: Monitor) -> Message | None:
         match message["kind"]:
             case "report":
-                self.reports[message["when"]] = message
-                self.stage = _NEXT_STAGE[message["when"]]
-                if message["outcome"] != "passed" and self.stage == "call":
-                    self.stage = "teardown"
+                self._record(message)
                 monitor.guard.made_progress()
             case "collected":
                 self.collected = message["items"]
-                self.reports["collected"] = message
             case "finding":
                 self.findings.append(message)
                 monitor.guard.made_progress()
@@ -170,11 +180,7 @@ class Run:
             case "interrupted" if not self.restart:
                 self.fault = f"the scenario ended its session {self._where()}: {message['reason']}"
             case "importing":
-                self.imported = Preload(message["library"], message["environment"])
-                # Until set-up, only the test's module has run, which pytest imports often anyway.
-                wasteful = self.stage == "start" and not self.launcher.has_library
-                self.restart = message["stale"] or (self._may_restart and wasteful)
-                self.restart_stage = self.stage
+                self._consider_restart(message)
                 if not monitor.sampler:
                     monitor.guard.restart(scenario_runs=False)
                 return {"restart": self.restart}
@@ -183,6 +189,19 @@ class Run:
                     monitor.guard.restart(scenario_runs=self.stage != "start")
                 return {}
         return None
+
+    def _record(self, report: Report) -> None:
+        self.reports[report["when"]] = report
+        self.stage = _NEXT_STAGE[report["when"]]
+        if report["outcome"] != "passed" and self.stage == "call":
+            self.stage = "teardown"
+
+    def _consider_restart(self, importing: Importing) -> None:
+        self.imported = Preload(importing["library"], importing["environment"])
+        # Until set-up, only the test's module has run, which pytest imports often anyway.
+        wasteful = self.stage == "start" and not self.launcher.has_library
+        self.restart = importing["stale"] or (self._may_restart and wasteful)
+        self.restart_stage = self.stage
 
     def _where(self) -> str:
         sampler = self.monitor and self.monitor.sampler
@@ -197,7 +216,8 @@ class Run:
         return f"before a verdict, in iteration {index:,}"
 
     def _end_after_exit(self) -> None:
-        finished = self.stage == "exit" or (self.stage == "start" and self.reports)
+        has_collected = self.reports or self.collected is not None
+        finished = self.stage == "exit" or (self.stage == "start" and has_collected)
         if finished or self.restart or self.fault:
             self.close()
         elif self._exited and not (self._status == 1 and self._lost_channel()):

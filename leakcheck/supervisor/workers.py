@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from leakcheck.protocol import Message, lasting_variables
+from leakcheck.protocol import Request, lasting_variables
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import Launchers, Preload, Recipe, worker_environment
 from leakcheck.supervisor.run import Run
@@ -24,7 +24,7 @@ class Workers:
 
     def attempts(
         self,
-        request: Message,
+        request: Request,
         name: str,
         settings: Settings,
         library: str | None = None,
@@ -53,7 +53,7 @@ class Workers:
             self.launchers.get(replace(recipe, preload=preload))
 
     def _start(
-        self, request: Message, name: str, settings: Settings, library: str | None, fresh: bool
+        self, request: Request, name: str, settings: Settings, library: str | None, fresh: bool
     ) -> Run:
         recipe = self._recipe(settings)
         if fresh or settings.env or not self._fork:
@@ -66,11 +66,6 @@ class Workers:
         if recipe.preload and not launcher.has_library:
             self._may_preload = False  # this launcher is spoilt, and the next would be too
             return self._start(request, name, settings, None, fresh)
-        request = request | {
-            "environment": recipe.environment,
-            "sys_path": self._sys_path,
-            "run_folder": self.launchers.run_folder,
-        }
         may_restart = recipe.reusable and self._may_preload
         return Run(launcher, request, name, settings, self._sharing, may_restart)
 

@@ -13,9 +13,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import List, Optional
+from typing import Any, List, Optional
 
-from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Message
+from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Launch, Start
 from leakcheck.worker import folders, preload, session
 
 _LINUX = sys.platform == "linux"
@@ -30,7 +30,7 @@ def _prctl(option: int, value: int) -> None:
 
 class _ForkedWorker:
     def __init__(
-        self, request: Message, control: Channel, loaded: Optional[preload.Loaded], anew: bool
+        self, request: Start, control: Channel, loaded: Optional[preload.Loaded], anew: bool
     ) -> None:
         self.pid = os.fork()
         if self.pid == 0:
@@ -76,7 +76,7 @@ class _ForkedWorker:
 class _SpawnedWorker:
     """For macOS, where forking is unsafe, and Windows."""
 
-    def __init__(self, request: Message) -> None:
+    def __init__(self, request: Start) -> None:
         self._process = subprocess.Popen(
             _worker_command(), stdin=subprocess.PIPE, start_new_session=True
         )
@@ -99,7 +99,7 @@ def _worker_command() -> List[str]:
     return [sys.executable, sys.argv[0], "session"]
 
 
-def _become_new_interpreter(request: Message) -> None:
+def _become_new_interpreter(request: Start) -> None:
     with tempfile.TemporaryFile(dir=request["folder"]) as instructions:
         instructions.write(json.dumps(request).encode())
         instructions.seek(0)
@@ -116,7 +116,7 @@ def _children() -> List[int]:
     return found
 
 
-def _next_message(control: Channel, host_pid: int, seconds: float) -> Optional[Message]:
+def _next_message(control: Channel, host_pid: int, seconds: float) -> Any:
     if control.has_message or select.select([control], [], [], seconds)[0]:
         message = control.receive()
         if message["kind"] == "quit":
@@ -148,7 +148,7 @@ def _serve(control: Channel, host_pid: int, loaded: Optional[preload.Loaded]) ->
         control.send("exited", status=worker.poll())
 
 
-def main(instructions: Message) -> None:
+def main(instructions: Launch) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     host_pid = os.getppid()
     try:

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Dict
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import Packages
 
 _METADATA = re.compile(r"([^-]+)-(\d[^-]*?)(?:-py[^-]+.*)?\.(?:dist|egg)-info")
 
@@ -21,7 +21,7 @@ def _installed() -> Dict[str, str]:
     return versions
 
 
-def describe() -> Message:
+def describe() -> Packages:
     return {
         "python": platform.python_version(),
         "platform": f"{sys.platform} {platform.machine()}",

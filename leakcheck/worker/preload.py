@@ -15,7 +15,7 @@ import time
 from types import ModuleType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
-from leakcheck.protocol import Channel, lasting_variables, preloadable
+from leakcheck.protocol import Channel, Importing, lasting_variables, preloadable
 
 # Arrow's allocator starts this thread at import, and works on without it after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -139,8 +139,6 @@ class ImportGate:
             wanted = placeholder.__spec__
             moved = bool(ours and wanted and ours.origin != wanted.origin)
             stale = moved or environment != self._loaded.environment
-        reply = self._channel.ask(
-            "importing", library=placeholder.__name__, environment=environment, stale=stale
-        )
-        if reply["restart"]:
+        importing = Importing(library=placeholder.__name__, environment=environment, stale=stale)
+        if self._channel.ask("importing", **importing)["restart"]:
             self._abandon()

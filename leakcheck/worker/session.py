@@ -13,7 +13,16 @@ from typing import Any, Dict, Iterator, List, NoReturn, Optional
 import pytest
 
 from leakcheck import options_table
-from leakcheck.protocol import STACKS_SIGNAL, Channel, ChannelClosedError, Message, Progress
+from leakcheck.protocol import (
+    STACKS_SIGNAL,
+    Channel,
+    ChannelClosedError,
+    ListedTest,
+    Progress,
+    Report,
+    Start,
+    Warned,
+)
 from leakcheck.worker import fixtures, packages, preload, scenario
 from leakcheck.worker.leak import Leak
 
@@ -61,7 +70,7 @@ def _clipped(text: str) -> str:
 
 
 class Worker:
-    def __init__(self, request: Message, channel: Channel) -> None:
+    def __init__(self, request: Start, channel: Channel) -> None:
         self._request = request
         self._channel = channel
         self._pid = os.getpid()
@@ -135,7 +144,7 @@ class Worker:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> Iterator[None]:
         progress = Progress(os.path.join(self._request["folder"], "progress"))
-        if self._request.get("probe"):
+        if self._request["probe"]:
             probes = importlib.import_module("leakcheck.worker.probes")
             item._leakcheck_scenario = probes.ProbingLeak(self._channel, progress, self._request)
         else:
@@ -153,13 +162,13 @@ class Worker:
 
     def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
         if when == "runtest" and os.getpid() == self._pid:
-            self._channel.send(
-                "warning",
+            warned = Warned(
                 text=_clipped(str(warning_message.message)),
                 category=warning_message.category.__name__,
                 filename=warning_message.filename,
                 lineno=warning_message.lineno,
             )
+            self._channel.send("warning", **warned)
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         self._channel.send("interrupted", reason=excinfo.exconly())
@@ -174,8 +183,7 @@ class Worker:
                 config=self._config, report=report
             )
             structured.update(sections=[], result=None)
-        self._channel.send(
-            "report",
+        sent = Report(
             when=when,
             outcome=report.outcome,
             text=_clipped(text),
@@ -184,14 +192,15 @@ class Worker:
             sections=[(title, _clipped(content)) for title, content in report.sections],
             user_properties=getattr(report, "user_properties", []),
         )
+        self._channel.send("report", **sent)
 
 
-def _describe(item: Any) -> Message:
+def _describe(item: Any) -> ListedTest:
     return {
         "names": scenario.names_in_file(item),
         "line": item.location[1],
         "marks": [
-            {"name": mark.name, "args": mark.args, "kwargs": mark.kwargs}
+            {"name": mark.name, "args": list(mark.args), "kwargs": mark.kwargs}
             if mark.name in ("leak", "xdist_group", "timeout", "flaky")
             else {"name": mark.name, "args": [], "kwargs": {}}
             for mark in item.iter_markers()
@@ -208,7 +217,7 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
     pytest.fail("a worker has no terminal for breakpoint(); run with --leak-in-process")
 
 
-def _run(request: Message, loaded: Optional[preload.Loaded]) -> None:
+def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
     folder = request["folder"]
     preload.replace_environment(dict(request["environment"], TMPDIR=folder))
     tempfile.tempdir = None
@@ -232,7 +241,7 @@ def _run(request: Message, loaded: Optional[preload.Loaded]) -> None:
         channel.send("done")  # raises if the scenario closed it, whatever pytest made of that
 
 
-def main(request: Message, loaded: Optional[preload.Loaded] = None) -> NoReturn:
+def main(request: Start, loaded: Optional[preload.Loaded] = None) -> NoReturn:
     status = 1
     try:
         _run(request, loaded)
