@@ -2,24 +2,27 @@
 
 from typing import TYPE_CHECKING, Any
 
-from leakcheck.explain.account import render
+from leakcheck.explain.explanation import render
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 
 if TYPE_CHECKING:
-    from leakcheck.explain.inquiry import Rerun
+    from leakcheck.explain.investigation import Rerun
 
 __all__ = ["explain", "render"]
 
 
 def explain(result: Result, settings: Settings, rerun: "Rerun") -> dict[str, Any]:
     # Imported late, because the supervisor imports `known`, and these import the supervisor.
-    from leakcheck.explain.inquiry import Inquiry
     from leakcheck.explain.investigate import investigate
+    from leakcheck.explain.investigation import Investigation
 
-    inquiry = Inquiry(result, settings, rerun)
-    investigate(inquiry)
-    return inquiry.account.to_dict() | {"seconds": inquiry.seconds, "runs": inquiry.runs}
+    investigation = Investigation(result, settings, rerun)
+    investigate(investigation)
+    return investigation.explanation.to_dict() | {
+        "seconds": investigation.seconds,
+        "runs": investigation.runs,
+    }
 
 
 def explain_findings(
@@ -27,8 +30,8 @@ def explain_findings(
 ) -> dict[str, Any]:
     """The explanation for what a `HolderSearch` found in the run that gave `result`."""
     from leakcheck.explain import python_objects
-    from leakcheck.explain.account import Account
+    from leakcheck.explain.explanation import Explanation
 
-    account = Account(result.slope or 0, each=" an iteration")
-    python_objects.add(account, findings.get("objects"), findings.get("lines"), collect)
-    return account.to_dict() | {"seconds": 0.0, "runs": []}
+    explanation = Explanation(result.slope or 0, each=" an iteration")
+    python_objects.add(explanation, findings.get("objects"), findings.get("lines"), collect)
+    return explanation.to_dict() | {"seconds": 0.0, "runs": []}

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from leakcheck.explain.account import Cause, Rank
-from leakcheck.explain.inquiry import Inquiry
+from leakcheck.explain.explanation import Cause, Rank
+from leakcheck.explain.investigation import Investigation
 from leakcheck.result import Result
 from leakcheck.units import format_size
 
@@ -15,7 +15,7 @@ _SAME_AGAIN = 0.25  # of what was judged; with less, a saving would say nothing
 _WORTH_IT = 0.2  # of the memory; two runs with the same settings differ by less
 
 
-def explain_creep(inquiry: Inquiry) -> None:
+def explain_creep(investigation: Investigation) -> None:
     def growth(result: Result) -> float | None:
         """Over the later half, from its samples: so short a run may have no verdict."""
         samples = result.signals.get("rss", {}).get("samples", [])
@@ -24,36 +24,41 @@ def explain_creep(inquiry: Inquiry) -> None:
         (first, before), (last, after) = samples[len(samples) // 2], samples[-1]
         return float((after - before) / (last - first))
 
-    account = inquiry.account
-    lead = f"Nothing is lost, but fragmentation leaves {account.amount(account.total)} free inside "
-    saving, advice = _try_remedies(inquiry, growth)
+    explanation = investigation.explanation
+    amount = explanation.amount(explanation.total)
+    lead = f"Nothing is lost, but fragmentation leaves {amount} free inside "
+    saving, advice = _try_remedies(investigation, growth)
     saving = saving or "no other setting of malloc was seen to save much"
     advice = advice or "preload tcmalloc or jemalloc, or give the buffers one size."
-    account.causes.append(Cause(Rank.FRAGMENTATION, 1.0, f"{lead}malloc; {saving}.", advice))
+    explanation.causes.append(Cause(Rank.FRAGMENTATION, 1.0, f"{lead}malloc; {saving}.", advice))
 
 
-def explain_peak(inquiry: Inquiry, live: float | None) -> None:
+def explain_peak(investigation: Investigation, live: float | None) -> None:
     def peak(result: Result) -> float | None:
-        if inquiry.block is None:
+        if investigation.block is None:
             return result.peak
-        peaks = [b["peak"] for b in result.blocks if b["name"] == inquiry.block["name"]]
+        peaks = [b["peak"] for b in result.blocks if b["name"] == investigation.block["name"]]
         return max(peaks, default=None)
 
-    saving, advice = _try_remedies(inquiry, peak)
+    saving, advice = _try_remedies(investigation, peak)
     if saving:
-        whole = format_size(inquiry.account.total)
+        whole = format_size(investigation.explanation.total)
         part = f"only {format_size(live)}" if live else "only part"
         sentence = (
             f"Of the peak of {whole}, {part} is in use and the rest is fragmentation; {saving}."
         )
-        inquiry.account.causes.append(Cause(Rank.FRAGMENTATION, 1.0, sentence, advice))
+        investigation.explanation.causes.append(Cause(Rank.FRAGMENTATION, 1.0, sentence, advice))
 
 
 def _try_remedies(
-    inquiry: Inquiry, measure: Callable[[Result], float | None]
+    investigation: Investigation, measure: Callable[[Result], float | None]
 ) -> tuple[str | None, str | None]:
     """What the best setting saved and the advice to use it, if any saved much."""
-    account, result, settings = inquiry.account, inquiry.result, inquiry.settings
+    explanation, result, settings = (
+        investigation.explanation,
+        investigation.result,
+        investigation.settings,
+    )
     baseline = measure(result)
     if result.iterations and result.seconds:
         iterations = max(int(result.iterations * min(_LOOP_SECONDS / result.seconds, 1)), 1)
@@ -61,26 +66,31 @@ def _try_remedies(
     # Compare like with like: a setting needs a new interpreter, whose heap lies otherwise.
     if settings.iterations not in (None, result.iterations) or not settings.env:
         plain = replace(settings, env={**settings.env, "LEAKCHECK_NEW_INTERPRETER": "1"})
-        run = inquiry.run("run to compare with", plain)
+        run = investigation.run("run to compare with", plain)
         judged, baseline = baseline, measure(run.result()) if run else None
         if judged and baseline is not None and baseline < _SAME_AGAIN * judged:
-            inquiry.skip("other settings of malloc", "a new interpreter did not repeat the growth")
+            investigation.skip(
+                "other settings of malloc", "a new interpreter did not repeat the growth"
+            )
             return None, None
     if not baseline or baseline <= 0:
         return None, None
     measured = {}
     for name, value in _REMEDIES.items():
         changed = replace(settings, env={**settings.env, name: value})
-        run = inquiry.run(f"run with {name}", changed) if changed != settings else None
+        run = investigation.run(f"run with {name}", changed) if changed != settings else None
         if run and (size := measure(run.result())) is not None:
             measured[f"{name}={value}"] = max(size, 0)
     rows = [
-        (max(baseline - size, 0), f"{setting}: {format_size(baseline)} → {account.amount(size)}")
+        (
+            max(baseline - size, 0),
+            f"{setting}: {format_size(baseline)} → {explanation.amount(size)}",
+        )
         for setting, size in sorted(measured.items(), key=lambda item: item[1])
     ]
-    account.add_table("Saved when run again with", rows)
+    explanation.add_table("Saved when run again with", rows)
     best = min(measured, key=measured.__getitem__, default=None)
     if best is None or measured[best] > (1 - _WORTH_IT) * baseline:
         return None, None
-    saving = f"{best} brought {format_size(baseline)} down to {account.amount(measured[best])}"
+    saving = f"{best} brought {format_size(baseline)} down to {explanation.amount(measured[best])}"
     return saving, f"set {best} before Python starts, and check what it costs in speed."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from leakcheck.explain.account import MAIN_SHARE, Account, Cause, Rank
+from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank
 from leakcheck.explain.known import KNOWN_LEAKS
 from leakcheck.explain.python_objects import chain_to_many, place, place_in_full
 from leakcheck.protocol import NO_LINE, Message
@@ -29,15 +29,15 @@ def _sum_by(stacks: list[Message], keys: Callable[[Message], Iterable[str]]) -> 
     return sizes
 
 
-def _add_evidence(account: Account, stacks: list[Message], with_lines: bool) -> None:
+def _add_evidence(explanation: Explanation, stacks: list[Message], with_lines: bool) -> None:
     def callers(stack: Message) -> list[str]:
         return [" ← ".join(stack["frames"][:_CALLERS_SHOWN])] if stack["frames"] else []
 
     sites = _sum_by(stacks, callers)
-    account.add_evidence("Native frames", [(size, text) for text, size in sites.items()])
+    explanation.add_evidence("Native frames", [(size, text) for text, size in sites.items()])
     if with_lines:
         lines = _sum_by(stacks, lambda s: [place_in_full(s["place"])] if s["place"] else [])
-        account.add_evidence("Called from", [(size, text) for text, size in lines.items()])
+        explanation.add_evidence("Called from", [(size, text) for text, size in lines.items()])
 
 
 def _where(stacks: list[Message]) -> str:
@@ -60,53 +60,58 @@ def _where(stacks: list[Message]) -> str:
 
 
 def add_growth(
-    account: Account, found: Message, objects: Message | None, environment: Mapping[str, Any] | None
+    explanation: Explanation,
+    found: Message,
+    objects: Message | None,
+    environment: Mapping[str, Any] | None,
 ) -> None:
     stacks = found["stacks"]
     natives = [stack for stack in stacks if not stack["is_pythons"]]
     size = sum(stack["bytes"] for stack in natives)
-    _add_evidence(account, stacks, with_lines=account.share(size) >= MAIN_SHARE)
+    _add_evidence(explanation, stacks, with_lines=explanation.share(size) >= MAIN_SHARE)
     for known in KNOWN_LEAKS:
         fitting = [stack for stack in stacks if known.fits_stack(stack["frames"] + stack["files"])]
         if fitting and known.applies_to(environment):
             part = sum(stack["bytes"] for stack in fitting)
-            sentence = f"A known leak: {known.what}; here {account.amount(part)}{_where(fitting)}."
+            sentence = (
+                f"A known leak: {known.what}; here {explanation.amount(part)}{_where(fitting)}."
+            )
             advice = f"{known.workaround} ({known.source})"
-            account.causes.append(Cause(Rank.KNOWN, account.share(part), sentence, advice))
-    for index, cause in enumerate(account.causes):
+            explanation.causes.append(Cause(Rank.KNOWN, explanation.share(part), sentence, advice))
+    for index, cause in enumerate(explanation.causes):
         # Python could give no line for these objects, but the native frames say who made them.
         if cause.rank == Rank.LOST and NO_LINE in cause.sentence and stacks:
             sentence = cause.sentence.replace(f" on {NO_LINE}", _where(stacks))
-            account.causes[index] = replace(cause, sentence=sentence)
+            explanation.causes[index] = replace(cause, sentence=sentence)
     if not natives:
         return
-    rank, sentence = Rank.NATIVE, f"Native code keeps {account.amount(size)}{_where(natives)}."
+    rank, sentence = Rank.NATIVE, f"Native code keeps {explanation.amount(size)}{_where(natives)}."
     owner = next((h for h in (objects["holders"] if objects else ()) if h["opaque"]), None)
     if owner and owner["is_users"]:
         rank = Rank.HOLDER
         sentence = (
             f"{chain_to_many(owner)} holds {owner['opaque'][0]} objects, the likely owners of "
-            f"{account.amount(size)} allocated{_where(natives)}."
+            f"{explanation.amount(size)} allocated{_where(natives)}."
         )
-    account.causes.append(Cause(rank, account.share(size), sentence))
+    explanation.causes.append(Cause(rank, explanation.share(size), sentence))
 
 
-def add_peak(account: Account, found: Message, block: Message | None) -> None:
+def add_peak(explanation: Explanation, found: Message, block: Message | None) -> None:
     stacks, size = found["stacks"], found["bytes"]
     if not stacks:
         return
-    _add_evidence(account, stacks, with_lines=True)
+    _add_evidence(explanation, stacks, with_lines=True)
     amount = format_size(size)
     if block and block["of"]:
         amount = f"{size / block['of']:.1f} copies of the input ({amount})"
     in_graph = [s for s in stacks if _GRAPH_DATA.search(" ".join(s["frames"] + s["files"]))]
-    if account.share(sum(stack["bytes"] for stack in in_graph)) >= MAIN_SHARE:
+    if explanation.share(sum(stack["bytes"] for stack in in_graph)) >= MAIN_SHARE:
         sentence = (
             "The data is written into the TensorFlow graph as a constant, and copied each time "
             f"that the graph is handed on: {amount} at the peak, allocated{_where(stacks)}."
         )
         advice = "feed the data through a placeholder, or read it from files."
-        account.causes.append(Cause(Rank.TENSORFLOW, account.share(size), sentence, advice))
+        explanation.causes.append(Cause(Rank.TENSORFLOW, explanation.share(size), sentence, advice))
     elif (
         sum(s["bytes"] for s in stacks if any(f.endswith(_WRITERS_QUEUE) for f in s["frames"]))
         >= _QUEUED_BYTES
@@ -116,7 +121,7 @@ def add_peak(account: Account, found: Message, block: Message | None) -> None:
             f"queue for its writer has no limit: {amount} at the peak, allocated{_where(stacks)}."
         )
         advice = "write with tf.io.TFRecordWriter, which makes the pipeline wait."
-        account.causes.append(Cause(Rank.KNOWN, account.share(size), sentence, advice))
+        explanation.causes.append(Cause(Rank.KNOWN, explanation.share(size), sentence, advice))
     else:
         sentence = f"At the peak, {amount} are in use at once, allocated{_where(stacks)}."
-        account.causes.append(Cause(Rank.NATIVE, account.share(size), sentence))
+        explanation.causes.append(Cause(Rank.NATIVE, explanation.share(size), sentence))

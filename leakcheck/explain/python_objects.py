@@ -3,7 +3,7 @@
 import math
 import re
 
-from leakcheck.explain.account import Account, Cause, Rank
+from leakcheck.explain.explanation import Cause, Explanation, Rank
 from leakcheck.protocol import NO_LINE, Message
 from leakcheck.units import format_number
 
@@ -54,29 +54,35 @@ def chain_to_many(holder: Message) -> str:
     return chain(holder | {"steps": holder["steps"][: holder["counted"] + 1], "array": None})
 
 
-def add(account: Account, objects: Message | None, lines: Message | None, collects: bool) -> None:
+def add(
+    explanation: Explanation, objects: Message | None, lines: Message | None, collects: bool
+) -> None:
     if objects:
         holders = objects["holders"]
-        account.add_evidence("Held by", [(h["bytes"], _holder_row(h)) for h in holders])
-        account.add_evidence(
+        explanation.add_evidence("Held by", [(h["bytes"], _holder_row(h)) for h in holders])
+        explanation.add_evidence(
             "Python types",
             [
-                (kind["bytes"], f"{kind['name']}, {_how_many_more(kind['count'], account)}")
+                (kind["bytes"], f"{kind['name']}, {_how_many_more(kind['count'], explanation)}")
                 for kind in objects["types"]
             ],
         )
-        account.causes += [_cause(account, h, lines, collects) for h in _mocks_joined(holders)]
+        explanation.causes += [
+            _cause(explanation, h, lines, collects) for h in _mocks_joined(holders)
+        ]
         if not objects["is_complete"]:
-            account.remarks.append("There were too many Python objects to count them all.")
+            explanation.remarks.append("There were too many Python objects to count them all.")
     if lines and lines["lines"]:
         rows = lines["lines"]
-        account.add_evidence("Allocated at", [(row["bytes"], place_in_full(row)) for row in rows])
-        sentence = f"{place(rows[0])} allocates {account.amount(rows[0]['bytes'])} that stays."
-        account.causes.append(Cause(Rank.LINE, account.share(rows[0]["bytes"]), sentence))
+        explanation.add_evidence(
+            "Allocated at", [(row["bytes"], place_in_full(row)) for row in rows]
+        )
+        sentence = f"{place(rows[0])} allocates {explanation.amount(rows[0]['bytes'])} that stays."
+        explanation.causes.append(Cause(Rank.LINE, explanation.share(rows[0]["bytes"]), sentence))
 
 
-def _how_many_more(count: float, account: Account) -> str:
-    return how_many(count, account.each) if count > 0 else "growing in size"
+def _how_many_more(count: float, explanation: Explanation) -> str:
+    return how_many(count, explanation.each) if count > 0 else "growing in size"
 
 
 def _holder_row(holder: Message) -> str:
@@ -107,9 +113,11 @@ def line_of(size: float, lines: Message | None) -> str:
     return f", allocated {'on' if line['line'] == NO_LINE else 'at'} {place(line)}"
 
 
-def _cause(account: Account, holder: Message, lines: Message | None, collects: bool) -> Cause:
-    share, steps = account.share(holder["bytes"]), holder["steps"]
-    size = account.amount(holder["bytes"]) + line_of(holder["bytes"], lines)
+def _cause(
+    explanation: Explanation, holder: Message, lines: Message | None, collects: bool
+) -> Cause:
+    share, steps = explanation.share(holder["bytes"]), holder["steps"]
+    size = explanation.amount(holder["bytes"]) + line_of(holder["bytes"], lines)
     is_users = holder["is_users"] and not holder["in_tensorflow"]
     rank = Rank.USERS_HOLDER if is_users else Rank.HOLDER
     if holder["mock"] is not None:
@@ -122,7 +130,7 @@ def _cause(account: Account, holder: Message, lines: Message | None, collects: b
             return Cause(rank, share, f"The collector cannot free the cycle {cycle}: {size}.")
         sentence = f"The cycle {cycle} waits for the garbage collector: {size}."
         return Cause(rank, share, sentence, "break it when done, or make one link a weakref.")
-    if not steps[0]["label"] and not account.each:
+    if not steps[0]["label"] and not explanation.each:
         return Cause(Rank.LOST, share, f"At the peak, a temporary {chain(holder)} holds {size}.")
     if not steps[0]["label"]:
         sentence = (
@@ -136,7 +144,9 @@ def _cause(account: Account, holder: Message, lines: Message | None, collects: b
     return Cause(rank, share, f"{chain(holder)} holds {size}.")
 
 
-def add_lost(account: Account, lost: Message | None, objects: Message, lines: Message) -> None:
+def add_lost(
+    explanation: Explanation, lost: Message | None, objects: Message, lines: Message
+) -> None:
     """What tracemalloc saw allocated, and no path from a name or the collector leads to."""
     if not lost:
         return
@@ -148,9 +158,9 @@ def add_lost(account: Account, lost: Message | None, objects: Message, lines: Me
         return
     names.sort(key=lambda name: -counts[name])
     rows = [f"{name}, {how_many(counts[name])}" for name in names[:4]]
-    account.add_table("Objects that nothing reaches", [(None, row) for row in rows])
+    explanation.add_table("Objects that nothing reaches", [(None, row) for row in rows])
     size = lines["bytes"] - max(objects["bytes"], 0)
-    ending = account.amount(size) + line_of(size, lines)
+    ending = explanation.amount(size) + line_of(size, lines)
     if lost["cycle"]:
         cycle = " → ".join(lost["cycle"])
         sentence = f"The collector cannot see the cycle {cycle} through an object array: {ending}."
@@ -161,4 +171,4 @@ def add_lost(account: Account, lost: Message | None, objects: Message, lines: Me
             f"({'; '.join(rows)}): {ending}."
         )
         advice = "look for a missing Py_DECREF, or a native cache, in what handles these objects."
-    account.causes.append(Cause(Rank.LOST, account.share(size), sentence, advice))
+    explanation.causes.append(Cause(Rank.LOST, explanation.share(size), sentence, advice))

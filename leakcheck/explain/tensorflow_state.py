@@ -1,6 +1,6 @@
 """What piles up inside TensorFlow, in words."""
 
-from leakcheck.explain.account import Account, Cause, Rank
+from leakcheck.explain.explanation import Cause, Explanation, Rank
 from leakcheck.explain.python_objects import chain_to_many, how_many, place
 from leakcheck.protocol import Message
 
@@ -39,18 +39,18 @@ _HELD_TYPES = {"sessions": "Session", "iterators": "Iterator", "graphs": "Graph"
 
 
 def add(
-    account: Account, changes: list[Message], objects: Message | None, lines: Message | None
+    explanation: Explanation, changes: list[Message], objects: Message | None, lines: Message | None
 ) -> None:
     changes = sorted(changes, key=lambda c: (list(_WORDING).index(c["what"]), -c["count"]))
-    account.add_table("TensorFlow", [(None, _describe(change)) for change in changes])
+    explanation.add_table("TensorFlow", [(None, _describe(change)) for change in changes])
     for change in changes:
-        if change["count"] * _PLAUSIBLE_BYTES >= account.total:
+        if change["count"] * _PLAUSIBLE_BYTES >= explanation.total:
             sentence = _describe(change) + _holder(change, objects)
             if lines and lines["lines"]:
                 sentence += f", at {place(lines['lines'][0])}"
             advice = _WORDING[change["what"]][1]
             rank = Rank.UNCLOSED if change["what"] in ("sessions", "iterators") else Rank.TENSORFLOW
-            account.causes.append(Cause(rank, 1.0, sentence + ".", advice))
+            explanation.causes.append(Cause(rank, 1.0, sentence + ".", advice))
             return
 
 

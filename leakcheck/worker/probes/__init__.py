@@ -10,7 +10,7 @@ from leakcheck.protocol import Channel, Message, Progress
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Loop
 from leakcheck.worker.probes import growth, peak, stages
-from leakcheck.worker.probes.bench import Bench
+from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.windows import WindowLoop
 
 _OVER_WINDOWS = {
@@ -31,38 +31,38 @@ _AT_THE_PEAK = {
 class ProbingLeak(Leak):
     def __init__(self, channel: Channel, progress: Progress, request: Message) -> None:
         super().__init__(channel, progress)
-        self._bench = Bench(channel, self._heap, request, scenario=self)
+        self._context = ProbeContext(channel, self._heap, request, scenario=self)
         self._name = request["probe"]["name"]
         at_the_peak = _AT_THE_PEAK.get(self._name)
-        self._peak: Optional[peak.Peak] = at_the_peak(self._bench) if at_the_peak else None
+        self._peak: Optional[peak.Peak] = at_the_peak(self._context) if at_the_peak else None
 
     def loop(self, iterable: Any = None, *, steps_per_epoch: Optional[int] = None) -> Iterator[Any]:
         if self._name not in ("stages", "prefix"):
             if stages.may_be_dataset(iterable):
-                self._bench.report("dataset", True)
+                self._context.report("dataset", True)
             return super().loop(iterable, steps_per_epoch=steps_per_epoch)
-        with self._bench.reporting_errors():
+        with self._context.reporting_errors():
             dataset = stages.dataset_of(iterable)
             if dataset is not None and self._name == "stages":
-                self._bench.report("stages", stages.describe(dataset))
+                self._context.report("stages", stages.describe(dataset))
             elif dataset is not None:
                 # Judged by the supervisor as any loop is, but without the scenario's own steps.
-                for _ in super().loop(stages.endless_prefix(dataset, self._bench.plan["stage"])):
+                for _ in super().loop(stages.endless_prefix(dataset, self._context.plan["stage"])):
                     pass
-        self._bench.finish()
+        self._context.finish()
         return iter(())
 
     def _begin(self, steps_per_epoch: Optional[int]) -> Loop:
         loop = super()._begin(steps_per_epoch)
         if self._name == "prefix":
             return loop
-        bench = self._bench
-        bench.period = bench.period or steps_per_epoch
+        context = self._context
+        context.period = context.period or steps_per_epoch
         if self._name in _OVER_WINDOWS:
-            script = _OVER_WINDOWS[self._name](bench)
+            script = _OVER_WINDOWS[self._name](context)
         else:
             script = self._peak.over_loop() if self._peak else growth.nothing()
-        return WindowLoop(bench, self._progress, script)
+        return WindowLoop(context, self._progress, script)
 
     def _block(self, name: str, **budget: Any) -> ContextManager[None]:
         measured = super()._block(name, **budget)
@@ -70,7 +70,7 @@ class ProbingLeak(Leak):
         @contextlib.contextmanager
         def probed() -> Iterator[None]:
             with contextlib.ExitStack() as stack:
-                if self._peak and str(name) == self._bench.plan["block"]:
+                if self._peak and str(name) == self._context.plan["block"]:
                     stack.enter_context(self._peak.watching())
                     stack.enter_context(measured)  # its end waits for buffers to fill
                 yield

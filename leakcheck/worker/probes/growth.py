@@ -4,7 +4,7 @@ import os
 import tracemalloc
 
 from leakcheck.worker.probes import holders, lines, lost_objects, processes, stacks
-from leakcheck.worker.probes.bench import Bench
+from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.references import count_references
 from leakcheck.worker.probes.tensorflow_state import TensorFlowState
 from leakcheck.worker.probes.windows import Script, Window
@@ -14,89 +14,91 @@ _WINDOW_SECONDS = 1.5
 _LONG_WINDOW_SECONDS = 10.0  # over twice the warm-up, so that what doubles does so within it
 
 
-def _warm_up(bench: Bench) -> Script:
-    done = yield Window(bench.plan["warmup"], _WARM_UP_SECONDS)
-    bench.report("warmup", done)
-    bench.drop_garbage()
+def _warm_up(context: ProbeContext) -> Script:
+    done = yield Window(context.plan["warmup"], _WARM_UP_SECONDS)
+    context.report("warmup", done)
+    context.drop_garbage()
 
 
 def nothing() -> Script:
     yield from ()
 
 
-def python(bench: Bench) -> Script:
-    yield from _warm_up(bench)
-    tensorflow = TensorFlowState(bench)
-    baseline = holders.Baseline(bench.places, everything=False)
+def python(context: ProbeContext) -> Script:
+    yield from _warm_up(context)
+    tensorflow = TensorFlowState(context)
+    baseline = holders.Baseline(context.places, everything=False)
     references = count_references()
     # In files, where their own objects are not counted.
-    traces = [os.path.join(bench.folder, name) for name in ("earlier", "later")]
+    traces = [os.path.join(context.folder, name) for name in ("earlier", "later")]
     tracemalloc.start(lines.FRAMES)
     try:
         # What replaces an object from before the tracing looks like growth, but only once.
-        first = yield Window(bench.plan["window"], _WINDOW_SECONDS)
-        bench.drop_garbage()
+        first = yield Window(context.plan["window"], _WINDOW_SECONDS)
+        context.drop_garbage()
         tracemalloc.take_snapshot().dump(traces[0])
         second = yield Window(first, 2 * _WINDOW_SECONDS)
-        bench.drop_garbage()
+        context.drop_garbage()
         later = tracemalloc.take_snapshot()
     finally:
         tracemalloc.stop()
     later.dump(traces[1])
     del later
-    bench.report("references", (count_references() - references) / (first + second))
-    bench.report("objects", baseline.growth(first + second))
+    context.report("references", (count_references() - references) / (first + second))
+    context.report("objects", baseline.growth(first + second))
     tensorflow.report_changes(first + second)
     earlier, later = map(tracemalloc.Snapshot.load, traces)
-    bench.report("lines", lines.compare(earlier, later, second, bench.places))
+    context.report("lines", lines.compare(earlier, later, second, context.places))
 
 
-def _count_objects(bench: Bench, window: Window, everything: bool) -> Script:
-    baseline = holders.Baseline(bench.places, everything)
+def _count_objects(context: ProbeContext, window: Window, everything: bool) -> Script:
+    baseline = holders.Baseline(context.places, everything)
     done = yield window
-    bench.drop_garbage()
-    bench.report("objects", baseline.growth(done))
+    context.drop_garbage()
+    context.report("objects", baseline.growth(done))
 
 
-def libraries(bench: Bench) -> Script:
+def libraries(context: ProbeContext) -> Script:
     """For Python objects that none of the user's names reaches."""
-    yield from _warm_up(bench)
-    window = Window(2 * bench.plan["window"], _WINDOW_SECONDS)
-    yield from _count_objects(bench, window, everything=True)
+    yield from _warm_up(context)
+    window = Window(2 * context.plan["window"], _WINDOW_SECONDS)
+    yield from _count_objects(context, window, everything=True)
 
 
-def rare(bench: Bench) -> Script:
+def rare(context: ProbeContext) -> Script:
     """For growth in steps too far apart for a short window. Nothing traces or slows the loop."""
-    first = yield Window(min(bench.plan["warmup"], bench.plan["iterations"] // 3), _WARM_UP_SECONDS)
-    bench.drop_garbage()
-    window = Window(bench.plan["iterations"] - first - 1, _LONG_WINDOW_SECONDS)
-    yield from _count_objects(bench, window, everything=False)
+    first = yield Window(
+        min(context.plan["warmup"], context.plan["iterations"] // 3), _WARM_UP_SECONDS
+    )
+    context.drop_garbage()
+    window = Window(context.plan["iterations"] - first - 1, _LONG_WINDOW_SECONDS)
+    yield from _count_objects(context, window, everything=False)
 
 
-def lost(bench: Bench) -> Script:
-    yield from _warm_up(bench)
+def lost(context: ProbeContext) -> Script:
+    yield from _warm_up(context)
     before = lost_objects.scan()
-    done = yield Window(bench.plan["window"], _WINDOW_SECONDS)
-    bench.drop_garbage()
-    bench.report("lost", lost_objects.compare(before, lost_objects.scan(), done))
+    done = yield Window(context.plan["window"], _WINDOW_SECONDS)
+    context.drop_garbage()
+    context.report("lost", lost_objects.compare(before, lost_objects.scan(), done))
 
 
-def native(bench: Bench) -> Script:
+def native(context: ProbeContext) -> Script:
     """Each window ends with its leak and the buffers in flight; their difference, with the leak."""
     stacks.require_memray()
-    yield from _warm_up(bench)
-    with stacks.Recording(bench) as short:
-        first = yield Window(max(bench.plan["window"] // 2, 1), _WINDOW_SECONDS / 2)
-        bench.drop_garbage()
-    with stacks.Recording(bench) as long:
+    yield from _warm_up(context)
+    with stacks.Recording(context) as short:
+        first = yield Window(max(context.plan["window"] // 2, 1), _WINDOW_SECONDS / 2)
+        context.drop_garbage()
+    with stacks.Recording(context) as long:
         second = yield Window(3 * first, 4 * _WINDOW_SECONDS)
-        bench.drop_garbage()
-    bench.report("stacks", stacks.growth(short, first, long, second))
+        context.drop_garbage()
+    context.report("stacks", stacks.growth(short, first, long, second))
 
 
-def system(bench: Bench) -> Script:
-    yield from _warm_up(bench)
+def system(context: ProbeContext) -> Script:
+    yield from _warm_up(context)
     before = processes.inventory()
-    done = yield Window(2 * bench.plan["window"], 2 * _WINDOW_SECONDS)
-    bench.drop_garbage()
-    bench.report("system", processes.compare(before, processes.inventory(), done))
+    done = yield Window(2 * context.plan["window"], 2 * _WINDOW_SECONDS)
+    context.drop_garbage()
+    context.report("system", processes.compare(before, processes.inventory(), done))

@@ -14,7 +14,7 @@ import time
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import CannotProbeError
+from leakcheck.worker.probes.context import CannotProbeError
 from leakcheck.worker.probes.references import shortest_cycle
 
 _ANONYMOUS = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 *(?:\[heap\])?$", re.M)

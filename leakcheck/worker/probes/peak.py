@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Callable, Iterator, Optional
 
 from leakcheck.worker.probes import holders, lines, processes, stacks
-from leakcheck.worker.probes.bench import Bench, CannotProbeError
+from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
 from leakcheck.worker.probes.windows import Script, Window
 
 _LOOP_SECONDS = 8.0
@@ -39,13 +39,13 @@ def _polling(look: Callable[[], bool], seconds: float) -> Iterator[None]:
 
 
 class Peak:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        self._target: float = bench.plan["near_peak"]
+    def __init__(self, context: ProbeContext) -> None:
+        self._context = context
+        self._target: float = context.plan["near_peak"]
         self._caught = self._concluded = False
 
     def over_loop(self) -> Script:
-        plan = self._bench.plan
+        plan = self._context.plan
         with contextlib.ExitStack() as stack:
             if plan["block"] is None:
                 stack.enter_context(self.watching())
@@ -59,7 +59,7 @@ class Peak:
         """A block in a loop is watched each time, until it has been seen near its worst."""
         with contextlib.ExitStack() as stack:
             if not self._caught and not self._concluded:
-                with self._bench.reporting_errors():
+                with self._context.reporting_errors():
                     self._concluded = True  # stays so if the probe cannot start
                     stack.enter_context(self._watch())
                     self._concluded = False
@@ -70,7 +70,7 @@ class Peak:
     def conclude(self) -> None:
         if not self._concluded:
             self._concluded = True
-            with self._bench.reporting_errors():
+            with self._context.reporting_errors():
                 self._report()
 
     def _has_seen_enough(self) -> bool:
@@ -93,7 +93,7 @@ class NativePeak(Peak):
 
     @contextlib.contextmanager
     def _watch(self) -> Iterator[None]:
-        heap = self._bench.heap
+        heap = self._context.heap
         self._start = None if heap.blindness else heap.live_bytes()
         resident = processes.resident_bytes(os.getpid())
 
@@ -101,7 +101,7 @@ class NativePeak(Peak):
             self._resident = max(self._resident, processes.resident_bytes(os.getpid()) - resident)
             return False
 
-        with stacks.Recording(self._bench) as recording, _polling(note_resident, 0.005):
+        with stacks.Recording(self._context) as recording, _polling(note_resident, 0.005):
             yield
         self._start = None
         if self._highest is None or recording.peak_bytes() > self._highest.peak_bytes():
@@ -109,14 +109,14 @@ class NativePeak(Peak):
         self._caught = recording.peak_bytes() >= self._target
 
     def _has_seen_enough(self) -> bool:
-        if self._start is not None and self._bench.plan["block"] is None:
-            return self._bench.heap.live_bytes() - self._start >= self._target
+        if self._start is not None and self._context.plan["block"] is None:
+            return self._context.heap.live_bytes() - self._start >= self._target
         return super()._has_seen_enough()
 
     def _report(self) -> None:
         if self._highest is not None:
             found = self._highest.describe(self._highest.at_the_peak())
-            self._bench.report("stacks", dict(found, resident=self._resident))
+            self._context.report("stacks", dict(found, resident=self._resident))
 
 
 class _PolledPeak(Peak):
@@ -135,7 +135,7 @@ class _PolledPeak(Peak):
             highest = max(highest, now)
             is_past_a_lower_peak = _LOWER_PEAK * self._target <= now < _FALLING * highest
             if now >= self._target or is_past_a_lower_peak:
-                with self._bench.reporting_errors():
+                with self._context.reporting_errors():
                     self._look_at_peak()
                 self._caught = True
             return self._caught
@@ -164,7 +164,7 @@ class PythonPeak(_PolledPeak):
         return tracemalloc.get_traced_memory()[0]
 
     def _look_before(self) -> None:
-        self._baseline = self._baseline or holders.Baseline(self._bench.places, everything=True)
+        self._baseline = self._baseline or holders.Baseline(self._context.places, everything=True)
         tracemalloc.start(lines.FRAMES)
         sys.setswitchinterval(self._POLL_SECONDS / 10)
 
@@ -177,8 +177,8 @@ class PythonPeak(_PolledPeak):
             objects = self._baseline.growth(1)
         finally:
             sys.setswitchinterval(self._POLL_SECONDS)
-        self._bench.report("objects", objects)
-        self._bench.report("lines", lines.compare(None, snapshot, 1, self._bench.places))
+        self._context.report("objects", objects)
+        self._context.report("lines", lines.compare(None, snapshot, 1, self._context.places))
 
 
 class SystemPeak(_PolledPeak):
@@ -191,4 +191,4 @@ class SystemPeak(_PolledPeak):
         self._before = processes.inventory()
 
     def _look_at_peak(self) -> None:
-        self._bench.report("system", processes.compare(self._before, processes.inventory(), 1))
+        self._context.report("system", processes.compare(self._before, processes.inventory(), 1))

@@ -9,7 +9,7 @@ from collections import Counter
 from typing import Any, Dict, Iterator, List, Tuple
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import CannotProbeError
+from leakcheck.worker.probes.context import CannotProbeError
 
 _MAPPING = re.compile(r"^[0-9a-f]+-[0-9a-f]+ (\S+) \S+ \S+ \S+ *(.*)\n((?:[A-Z].*\n)+)", re.M)
 _RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s*(\d+)", re.M)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import Bench, CannotProbeError
+from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
 
 _MOST_STACKS = 400  # building one model has thousands, but those beyond add up to little
 _MOST_FRAMES = 40
@@ -42,11 +42,11 @@ def require_memray() -> Any:
 
 
 class Recording(contextlib.ExitStack):
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, context: ProbeContext) -> None:
         super().__init__()
         self._memray = require_memray()
-        self._places = bench.places
-        self._path = os.path.join(bench.folder, f"allocations-{next(_numbers)}")
+        self._places = context.places
+        self._path = os.path.join(context.folder, f"allocations-{next(_numbers)}")
 
     def __enter__(self) -> "Recording":
         memray = self._memray

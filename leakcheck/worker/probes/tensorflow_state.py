@@ -10,7 +10,7 @@ from collections import Counter
 from typing import Any, Dict, Iterator, List
 
 from leakcheck.protocol import Message
-from leakcheck.worker.probes.bench import Bench
+from leakcheck.worker.probes.context import ProbeContext
 
 _ROLES = {  # the first that fits counts
     "FuncGraph": "trace",
@@ -23,18 +23,18 @@ _PART = "TensorFlow's graphs and registries"
 
 
 class TensorFlowState:
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
+    def __init__(self, context: ProbeContext) -> None:
+        self._context = context
         self._before = b""
         if "tensorflow" in sys.modules:
-            with bench.reporting_errors(_PART):
+            with context.reporting_errors(_PART):
                 self._before = marshal.dumps(_count(_find()))
 
     def report_changes(self, iterations: int) -> None:
         if self._before:
-            with self._bench.reporting_errors(_PART):
+            with self._context.reporting_errors(_PART):
                 changes = list(_changes(marshal.loads(self._before), _find(), iterations))
-                self._bench.report("tensorflow", changes)
+                self._context.report("tensorflow", changes)
 
 
 def _find() -> Dict[str, List[Any]]:

@@ -5,7 +5,7 @@ from typing import Generator, NamedTuple, Optional
 
 from leakcheck.protocol import Progress
 from leakcheck.worker.loop import Loop
-from leakcheck.worker.probes.bench import Bench
+from leakcheck.worker.probes.context import ProbeContext
 
 
 class Window(NamedTuple):
@@ -21,9 +21,9 @@ _OVERTIME = 2  # times its seconds that a window may take, to end where an epoch
 
 
 class WindowLoop(Loop):
-    def __init__(self, bench: Bench, progress: Progress, script: Script) -> None:
-        super().__init__(bench.channel, progress, bench.heap, {}, bench.plan["collect"])
-        self._bench = bench
+    def __init__(self, context: ProbeContext, progress: Progress, script: Script) -> None:
+        super().__init__(context.channel, progress, context.heap, {}, context.plan["collect"])
+        self._context = context
         self._script = script
         self._window: Optional[Window] = None
         self._began = (0, 0.0)
@@ -32,17 +32,17 @@ class WindowLoop(Loop):
         self._pause_at_epoch_end = 1 << 62
         if self._window is None or self._is_over(self._window, done):
             self._capture.shrink()
-            self._bench.settle()
+            self._context.settle()
             self._window = self._next_window(done)
             self._began = done, perf_counter()
             if self._window is None:
-                self._bench.finish()
+                self._context.finish()
                 return False
         self._pause_at = done + self._stride(self._window, done - self._began[0])
         return True
 
     def _next_window(self, done: int) -> Optional[Window]:
-        with self._bench.reporting_errors():
+        with self._context.reporting_errors():
             try:
                 if self._window is None:
                     return next(self._script)
@@ -53,7 +53,7 @@ class WindowLoop(Loop):
 
     def _period(self, window: Window) -> int:
         """Buffers are equally full only at the same point of each epoch."""
-        period = self._bench.period or 1
+        period = self._context.period or 1
         return period if period <= window.iterations else 1
 
     def _is_over(self, window: Window, done: int) -> bool:

@@ -17,7 +17,7 @@ class CannotProbeError(Exception):
     """Its text says why, and is shown as it is."""
 
 
-class Bench:
+class ProbeContext:
     def __init__(self, channel: Channel, heap: Heap, request: Message, scenario: object) -> None:
         self.channel = channel
         self.heap = heap

@@ -2,13 +2,13 @@
 
 import pytest
 
-from leakcheck.explain.account import Account
+from leakcheck.explain.explanation import Explanation
 
 
 def remarks(verdict, seen):
-    account = Account(verdict, each=" an iteration")
-    account.compare_with_verdict(seen)
-    return account.to_dict()["remarks"]
+    explanation = Explanation(verdict, each=" an iteration")
+    explanation.compare_with_verdict(seen)
+    return explanation.to_dict()["remarks"]
 
 
 def test_a_window_that_caught_a_large_step_is_set_beside_the_verdict():
