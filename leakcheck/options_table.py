@@ -49,6 +49,11 @@ def add_options(parser: pytest.Parser) -> None:
         help="run each leak or exceeded budget again with probes, and name its cause",
     )
     group.addoption(
+        "--leak-explain-seconds",
+        metavar="N",
+        help="the time that --leak-explain may take for one scenario (default: 60)",
+    )
+    group.addoption(
         "--leak-in-process",
         action="store_true",
         help="run scenarios without a worker, for debuggers (--pdb and --trace imply it)",
