@@ -39,6 +39,8 @@ class Settings:
     max_memory: float | None = None
     signals: tuple[str, ...] = SIGNALS
     gc: str = "collect"
+    fixtures: str = "once"
+    is_swept: bool = False  # only --leak-all made it a scenario, so a pass needs no more than 1,000
     env: Mapping[str, str] = field(default_factory=dict)
     expect: str | None = None
     leaks_on: tuple[str, ...] = ()
@@ -150,6 +152,7 @@ _OPTIONS: dict[str, Form] = {
     "max_memory": (_positive(units.parse_size), SIZE[1]),
     "signals": (_signals, "a list from " + ", ".join(SIGNALS)),
     "gc": (lambda value: _choice(value, ("collect", "off")), "'collect' or 'off'"),
+    "fixtures": (lambda value: _choice(value, ("once", "each")), "'once' or 'each'"),
     "env": (_variables, "a dict of variables ({'MALLOC_ARENA_MAX': '2'})"),
     "expect": (lambda value: _choice(value, VERDICTS), "one of " + ", ".join(VERDICTS)),
     "leaks_on": (_requirements, "requirement strings ('tensorflow<1.3')"),
