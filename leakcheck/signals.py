@@ -19,11 +19,18 @@ class Signal:
     is_resident: bool = False
     # Whether a leak's rate is the sum over such signals, which have no byte in common.
     adds_up: bool = False
+    # Whether its bytes cost RAM. If not, it can convict a run, but it has no part in a pass: it
+    # sets no level or resolution, and its noise leaves nothing inconclusive.
+    is_memory: bool = True
+    # Whether a sample may lack it, because there is nothing of the kind. These rows came after the
+    # first release, so a `leak.track` may have the same name, and then takes the row's place.
+    is_optional: bool = False
     caption: str = ""  # shown beside its curve, where its name is not enough
 
 
 _RSS_GRAIN = 256 * 1024  # a few thread stacks, or one step of malloc's top padding
 _HEAP_GRAIN = 1024  # the loop's own integers and messages come and go
+_VIRTUAL_GRAIN = 64 * 1024 * 1024  # glibc keeps up to 40 MB of the stacks of ended threads
 
 RSS = Signal("rss", "bytes", "rss", _RSS_GRAIN, is_resident=True)
 HEAP = Signal("heap", "bytes", "heap", _HEAP_GRAIN, adds_up=True)
@@ -35,12 +42,57 @@ OUTSIDE = Signal(
     may_shrink=True,
     is_resident=True,
     adds_up=True,
-    caption="resident, but not malloc's: a child, a mapping or another allocator",
+    caption="resident, but not malloc's: a mapping, copied pages or another allocator",
 )
 FREE = Signal("free", "bytes", None, _RSS_GRAIN)
+CHILD_HEAP = Signal(
+    "child_heap",
+    "bytes",
+    None,
+    _HEAP_GRAIN,
+    is_optional=True,
+    caption="the part of the heap that is in child processes",
+)
+COPIED = Signal(
+    "copied",
+    "bytes",
+    None,
+    _RSS_GRAIN,
+    is_optional=True,
+    caption="pages that forked processes shared at first, and have since copied",
+)
+TMPFS = Signal(
+    "tmpfs",
+    "bytes",
+    "tmpfs",
+    _RSS_GRAIN,
+    may_shrink=True,
+    is_optional=True,
+    caption="shared memory segments, and files that are kept in RAM",
+)
+DEVICE = Signal(
+    "device",
+    "bytes",
+    "device",
+    _HEAP_GRAIN,
+    may_shrink=True,
+    is_optional=True,
+    caption="live tensors on accelerators, or on the CPU where there is none",
+)
+VIRTUAL = Signal(
+    "virtual",
+    "bytes",
+    "virtual",
+    _VIRTUAL_GRAIN,
+    may_shrink=True,
+    is_memory=False,
+    is_optional=True,
+    caption="address space that is neither malloc's nor a thread's stack",
+)
 
 # Of the counts that rise together, the first is the cause: a child brings threads and pipes with
-# it, and a thread brings a mapping.
+# it, and a thread brings a mapping. Bytes that do not add up may be those of an earlier row, seen
+# again, so they are the cause only if they rise much faster than it.
 TABLE = {
     signal.name: signal
     for signal in (
@@ -48,6 +100,11 @@ TABLE = {
         HEAP,
         OUTSIDE,
         FREE,
+        CHILD_HEAP,
+        COPIED,
+        TMPFS,
+        DEVICE,
+        VIRTUAL,
         Signal("children", "count", "children"),
         Signal("threads", "count", "threads"),
         Signal("fds", "count", "fds"),
