@@ -5,6 +5,7 @@ from pathlib import Path
 
 from leakcheck.environments import interpreters, store
 from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.redaction import redact
 from leakcheck.environments.requirements import parse_all
 
 __all__ = ["UnavailableError", "prepare"]
@@ -23,7 +24,7 @@ def prepare(
     if not wanted:
         return interpreters.find_with_pytest(python).path
     try:
-        return store.environment_for(python, wanted, progress)
+        return store.environment_for(python, wanted, lambda line: progress(redact(line)))
     except OSError as error:
         raise UnavailableError(
             f"cannot use the cache in {store.root()}: {error}; LEAKCHECK_CACHE_DIR moves it"

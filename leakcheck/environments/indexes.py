@@ -6,12 +6,13 @@ are read here: pip's to be handed to uv, and all of them to know where the relea
 
 import configparser
 import os
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from leakcheck.environments import uv
@@ -23,6 +24,7 @@ else:
     import tomli as tomllib  # pytest brings it
 
 _TRUE = {"1", "true", "yes", "on"}
+_RETRIES = 3  # uv's own default
 
 
 @dataclass
@@ -35,9 +37,10 @@ class _Sources:
 
 @dataclass(frozen=True)
 class Indexes:
-    urls: list[str]  # each has a page for a package
+    urls: list[str]  # each has a page for a package; the main index is last
     links: list[str]  # each is one page or folder of files
     offline: bool
+    retries: int
     certificates: str | None
     trusted_hosts: list[str]
     uv_variables: dict[str, str]  # not arguments, which would show passwords in `ps`
@@ -48,13 +51,16 @@ class Indexes:
     uv_arguments: list[str]
 
 
-def configured() -> Indexes:
-    """Where both tools set the same thing, uv's setting wins."""
+def configured(failing: Collection[str] = ()) -> Indexes:
+    """Where both tools set the same thing, uv's setting wins.
+
+    Those of pip's extra indexes and links that are `failing` are passed over, as pip would.
+    """
     pip, own = _pip_options(), _uv_sources()
     no_index = own.no_index or pip.get("no-index", "").lower() in _TRUE
     default = own.default or pip.get("index-url") or uv.default_index()
-    pip_extra = [] if own.extra else _present(pip.get("extra-index-url", ""))
-    pip_links = [] if own.links else _present(pip.get("find-links", ""))
+    pip_extra = [] if own.extra else _present(pip.get("extra-index-url", ""), failing)
+    pip_links = [] if own.links else _present(pip.get("find-links", ""), failing)
     variables = {
         "UV_DEFAULT_INDEX": "" if own.default else pip.get("index-url", ""),
         "UV_EXTRA_INDEX_URL": " ".join(pip_extra),
@@ -67,10 +73,12 @@ def configured() -> Indexes:
     variables = {name: os.environ.get(name) or value for name, value in variables.items()}
     given = {name: value for name, value in variables.items() if value}
     order_is_free = pip_extra and variables["UV_INDEX_STRATEGY"] == "unsafe-best-match"
+    retries = os.environ.get("UV_HTTP_RETRIES", "")
     return Indexes(
         urls=[] if no_index else [*map(as_url, [*own.extra, *pip_extra, default])],
         links=[*map(as_url, own.links), *pip_links],
         offline=os.environ.get("UV_OFFLINE", "").lower() in _TRUE,
+        retries=int(retries) if retries.isdecimal() else _RETRIES,
         certificates=variables["SSL_CERT_FILE"] or None,
         trusted_hosts=variables["UV_INSECURE_HOST"].split(),
         uv_variables=given | {"UV_INDEX": default} if order_is_free else given,
@@ -88,9 +96,9 @@ def local_path(url: str) -> Path | None:
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
-def _present(locations: str) -> list[str]:
+def _present(locations: str, failing: Collection[str]) -> list[str]:
     """pip passes over a folder that is not there; uv would fail."""
-    urls = map(as_url, locations.split())
+    urls = (url for url in map(as_url, locations.split()) if url not in failing)
     return [url for url in urls if (path := local_path(url)) is None or path.exists()]
 
 
@@ -155,10 +163,10 @@ def _add_table(sources: _Sources, table: dict[str, Any], folder: Path) -> None:
         return location if "://" in location else str(folder / location)
 
     indexes = [index for index in table.get("index", []) if not index.get("explicit")]
-    defaults = [index["url"] for index in indexes if index.get("default")]
+    defaults = [_with_login(index) for index in indexes if index.get("default")]
     if default := next(iter(defaults), table.get("index-url")):
         sources.default = sources.default or located(default)
-    extra = [index["url"] for index in indexes if not index.get("default")]
+    extra = [_with_login(index) for index in indexes if not index.get("default")]
     sources.extra += map(located, [*extra, *table.get("extra-index-url", [])])
     sources.links += map(located, table.get("find-links", []))
     sources.no_index |= bool(table.get("no-index"))
@@ -167,7 +175,19 @@ def _add_table(sources: _Sources, table: dict[str, Any], folder: Path) -> None:
 def _unnamed(index: str) -> str:
     """uv also takes `name=url`."""
     name, equals, url = index.partition("=")
-    return url if equals and ":" not in name and "/" not in name else index
+    is_named = equals and ":" not in name and "/" not in name
+    return _with_login({"name": name, "url": url}) if is_named else index
+
+
+def _with_login(index: dict[str, str]) -> str:
+    """The index's URL, with the login that uv would take from the variables of its name."""
+    name = re.sub(r"[^A-Za-z0-9]", "_", index.get("name", "")).upper()
+    login = [os.environ.get(f"UV_INDEX_{name}_{part}", "") for part in ("USERNAME", "PASSWORD")]
+    parts = urlsplit(index["url"])
+    if not (any(login) and parts.hostname):
+        return index["url"]
+    user = ":".join(quote(word, safe="") for word in login)
+    return parts._replace(netloc=f"{user}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:

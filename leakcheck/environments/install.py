@@ -7,6 +7,7 @@ different years work together. The last round has no date and adds pytest.
 """
 
 import subprocess
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
@@ -15,9 +16,9 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from leakcheck.environments import uv
-from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.interpreters import Interpreter, dotted
-from leakcheck.environments.listing import ClosedIndexError
+from leakcheck.environments.redaction import redact
 from leakcheck.environments.releases import Catalogue
 from leakcheck.environments.requirements import Wanted
 
@@ -39,6 +40,7 @@ class Installation:
     progress: Callable[[str], None]
     lock: int
     _hints: list[str] = field(default_factory=list, init=False)
+    _scratch: Path = field(init=False)  # for uv's lists, which may hold passwords
 
     @property
     def _python(self) -> Path:
@@ -46,11 +48,25 @@ class Installation:
 
     @property
     def _pins(self) -> Path:
-        return self.folder / "pins.txt"
+        return self._scratch / "pins.txt"
 
     def run(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="leakcheck-") as scratch:
+            self._scratch = Path(scratch)
+            self._install()
+            pins = redact(self._pins.read_text(encoding="utf-8"))
+        (self.folder / "pins.txt").write_text(pins, encoding="utf-8")
+        # uv's record of where a package came from keeps the URL's query.
+        for origin in self.folder.glob("lib/*/site-packages/*.dist-info/direct_url.json"):
+            origin.write_text(redact(origin.read_text(encoding="utf-8")), encoding="utf-8")
+        self.progress("compiling bytecode")
+        self._compile_bytecode()
+
+    def _install(self) -> None:
         uv.run("venv", "--no-project", "--python", self.base.path, self.folder, locks=[self.lock])
         dated, wheels_only = self._look_up()
+        for failure in self.catalogue.failures.values():
+            self.progress(f"passing over an extra index: {failure}")
         for count, (date, _) in enumerate(dated, start=1):
             self._resolve_as_of(date, [line for _, line in dated[:count]], wheels_only)
         try:
@@ -63,8 +79,6 @@ class Installation:
         # uv would reuse an editable build made for a newer Python, whose hook an old one rejects.
         rebuild = ["--reinstall"] if any(pin.startswith("-e ") for pin in pins) else []
         self._pip("install", "--no-deps", "--requirements", self._pins, *rebuild)
-        self.progress("compiling bytecode")
-        self._compile_bytecode()
 
     def _look_up(self) -> tuple[list[tuple[datetime, str]], list[str]]:
         """The requirements that have a date, oldest first, and the options that forbid builds."""
@@ -109,7 +123,7 @@ class Installation:
         self.progress(f"{lines[-1]} does not resolve as of then; trying today's dependencies")
 
     def _resolve(self, lines: list[str], options: list[str], dated: bool = False) -> None:
-        asked = self.folder / "asked.txt"
+        asked = self._scratch / "asked.txt"
         asked.write_text("\n".join(lines), encoding="utf-8")
         plain = ["--no-header", "--no-annotate"]
         self._pip("compile", asked, "--output-file", self._pins, *plain, *options, dated=dated)

@@ -1,27 +1,22 @@
-"""The files that the indexes list for a package (the simple repository API, as JSON or HTML)."""
+"""The files that an index lists for a package (the simple repository API, as JSON or HTML)."""
 
-import base64
-import http.client
-import json
-import netrc
 import ssl
-import urllib.request
+import warnings
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from html.parser import HTMLParser
-from urllib.parse import SplitResult, unquote, urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
-from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.indexes import Indexes, local_path
 
-_JSON = "application/vnd.pypi.simple.v1+json"  # the only form in which PyPI gives dates
+if TYPE_CHECKING:
+    import requests
+
 _SILENCE_SECONDS = 30  # uv's own limit
 _NOT_LISTED = {403, 404}  # indexes kept in object stores answer 403 for a name they lack
 _NEEDS_LOGIN = {401, 407}
-
-
-class ClosedIndexError(UnavailableError):
-    """Closed to us, but uv may get in: by its cache, a keyring or a client certificate."""
+_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -32,15 +27,14 @@ class File:
     yanked: bool = False
 
 
-def files_of(package: str, indexes: Indexes) -> list[File]:
+def files_at(url: str, indexes: Indexes) -> list[File]:
     """Folders of links hold other packages' files too; the caller sorts them out by name."""
-    pages = [f"{url.rstrip('/')}/{package}/" for url in indexes.urls] + indexes.links
-    return [file for page in pages for file in _read(page, indexes)]
-
-
-def _read(url: str, indexes: Indexes) -> list[File]:
-    parts = urlsplit(url)
-    public = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    try:
+        import pypi_simple
+    except ImportError:
+        raise UnavailableError(
+            "listing releases needs pypi-simple: install pytest-leakcheck with its `versions` extra"
+        ) from None
     try:
         if path := local_path(url):
             page = path / "index.html" if path.is_dir() else path
@@ -49,75 +43,69 @@ def _read(url: str, indexes: Indexes) -> list[File]:
             return [File(entry.name) for entry in path.glob("*")]
         if indexes.offline:
             raise ClosedIndexError("UV_OFFLINE is set, so no releases can be listed")
-        request = urllib.request.Request(
-            public.geturl(), headers={"Accept": f"{_JSON}, text/html;q=0.1"}
-        )
-        if authorization := _authorization(parts):
-            request.add_unredirected_header("Authorization", authorization)
-        context = _tls(public, indexes)
-        with urllib.request.urlopen(request, timeout=_SILENCE_SECONDS, context=context) as answer:
-            is_json = answer.headers.get_content_type().endswith("json")
-            return (_from_json if is_json else _from_html)(answer.read())
-    except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
-        status = getattr(error, "code", None)
-        if status in _NOT_LISTED:
+        answer = _get(url, indexes, pypi_simple.ACCEPT_JSON_PREFERRED)  # PyPI dates only its JSON
+        if answer.status_code in _NOT_LISTED:
             return []
-        closed = status in _NEEDS_LOGIN or isinstance(getattr(error, "reason", None), ssl.SSLError)
-        kind = ClosedIndexError if closed else UnavailableError
-        raise kind(f"cannot list the releases at {public.geturl()}: {error}") from None
+        answer.raise_for_status()
+        if "json" not in answer.headers.get("Content-Type", ""):
+            return _from_html(answer.content)
+        return [
+            File(each.filename, each.upload_time, each.requires_python, each.is_yanked)
+            for each in pypi_simple.ProjectPage.from_json_data(answer.json()).packages
+        ]
+    except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
+        kind = ClosedIndexError if _is_closed(error) else UnavailableError
+        raise kind(f"cannot list the releases at {url}: {error}") from None
 
 
-def _authorization(url: SplitResult) -> str | None:
-    user, password = unquote(url.username or ""), unquote(url.password or "")
-    if not user:
-        try:
-            user, _, password = netrc.netrc().authenticators(url.hostname or "") or ("", "", "")
-        except (OSError, netrc.NetrcParseError):
-            return None
-    return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}" if user else None
+def _get(url: str, indexes: Indexes, accept: str) -> "requests.Response":
+    """requests also reads $NETRC, and keeps a login across a redirect within one origin."""
+    import requests
+    from urllib3.exceptions import InsecureRequestWarning
+    from urllib3.util import Retry
 
-
-def _tls(url: SplitResult, indexes: Indexes) -> ssl.SSLContext | None:
-    if url.scheme != "https":
-        return None
-    context = ssl.create_default_context(cafile=indexes.certificates)
-    if {url.hostname, url.netloc} & set(indexes.trusted_hosts):
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    return context
-
-
-def _from_json(page: bytes) -> list[File]:
-    return [
-        File(
-            entry["filename"],
-            _moment(entry.get("upload-time")),
-            entry.get("requires-python"),
-            bool(entry.get("yanked")),
+    parts = urlsplit(url)
+    public = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    login = [unquote(word or "").encode() for word in (parts.username, parts.password)]
+    is_trusted = {public.hostname, public.netloc} & set(indexes.trusted_hosts)
+    certificates = indexes.certificates or ssl.get_default_verify_paths().cafile
+    retry = Retry(
+        indexes.retries,
+        status_forcelist=_PASSING_FAULTS,
+        backoff_factor=0.25,
+        raise_on_status=False,
+        respect_retry_after_header=False,  # it can ask for hours
+    )
+    with requests.Session() as session, warnings.catch_warnings():
+        warnings.simplefilter("ignore", InsecureRequestWarning)  # the user has named the host
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+        return session.get(
+            public.geturl(),
+            auth=requests.auth.HTTPBasicAuth(*login) if any(login) else None,
+            headers={"Accept": accept},
+            timeout=_SILENCE_SECONDS,
+            verify=False if is_trusted else certificates or True,
         )
-        for entry in json.loads(page)["files"]
-    ]
+
+
+def _is_closed(error: Exception) -> bool:
+    import requests
+
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return status in _NEEDS_LOGIN or isinstance(error, requests.exceptions.SSLError)
 
 
 def _from_html(page: bytes) -> list[File]:
-    parser = _Links()
-    parser.feed(page.decode(errors="replace"))
-    return parser.files
+    from pypi_simple import RepositoryPage
 
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: list[File] = []
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        link = dict(attrs)
-        if tag == "a" and (target := link.get("href")):
-            name = unquote(urlsplit(target).path.rpartition("/")[2])
-            uploaded = _moment(link.get("data-upload-time"))
-            self.files.append(
-                File(name, uploaded, link.get("data-requires-python"), "data-yanked" in link)
-            )
+    files = []
+    for link in RepositoryPage.from_html(page).links:
+        name = unquote(urlsplit(link.url).path.rpartition("/")[2])
+        uploaded = _moment(link.get_str_attrib("data-upload-time"))
+        python = link.get_str_attrib("data-requires-python")
+        files.append(File(name, uploaded, python, "data-yanked" in link.attrs))
+    return files
 
 
 def _moment(text: str | None) -> datetime | None:

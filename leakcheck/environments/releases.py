@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 
 from leakcheck.environments import indexes, interpreters, listing
-from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.listing import File
 
 Python = tuple[int, ...]  # major and minor
@@ -54,14 +54,34 @@ class Catalogue:
 
     def __init__(self) -> None:
         self.indexes = indexes.configured()
+        self.failures: dict[str, UnavailableError] = {}  # by extra index or link that failed
         self._releases: dict[str, list[Release]] = {}
 
     def releases(self, package: str) -> list[Release]:
         """Oldest first, with yanked ones and pre-releases."""
         name = canonicalize_name(package)
         if name not in self._releases:
-            self._releases[name] = _group(name, listing.files_of(name, self.indexes))
+            self._releases[name] = self._fetch(name)
         return self._releases[name]
+
+    def _fetch(self, name: str) -> list[Release]:
+        """An extra index that fails is passed over, unless the package may be there alone."""
+        main = self.indexes.urls[-1:]
+        pages = {url: f"{url.rstrip('/')}/{name}/" for url in self.indexes.urls}
+        files = []
+        for source, page in (pages | {link: link for link in self.indexes.links}).items():
+            try:
+                files += [] if source in self.failures else listing.files_at(page, self.indexes)
+            except UnavailableError as error:
+                if source in main:
+                    raise
+                self.failures[source] = error
+        releases = _group(name, files)
+        if self.failures and not releases:
+            raise next(iter(self.failures.values()))
+        if down := [url for url, e in self.failures.items() if not isinstance(e, ClosedIndexError)]:
+            self.indexes = indexes.configured(failing=down)
+        return releases
 
     def matching(self, requirement: Requirement) -> list[Release]:
         """As installers choose: a yanked release counts only for an exact pin."""

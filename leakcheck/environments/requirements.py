@@ -8,6 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.redaction import redact
 
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
@@ -38,7 +39,8 @@ def _parse(text: str) -> Wanted:
             "'tensorflow<2.3', 'name @ URL' or the path of a wheel"
         ) from None
     requirement.name = canonicalize_name(requirement.name)
-    return Wanted(str(requirement), str(requirement), None if requirement.url else requirement)
+    line = str(requirement)
+    return Wanted(line, redact(line), None if requirement.url else requirement)
 
 
 def _parse_path(text: str) -> Wanted:

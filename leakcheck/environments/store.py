@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import IO
 
 from leakcheck.environments import interpreters, uv
-from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.install import Installation
-from leakcheck.environments.listing import ClosedIndexError
+from leakcheck.environments.redaction import redact
 from leakcheck.environments.releases import Catalogue
 from leakcheck.environments.requirements import Wanted
 
@@ -134,7 +134,7 @@ def _try_lock(file: IO[str]) -> bool:
 
 def _make(installation: Installation) -> None:
     folder, python = installation.folder, installation.base.name
-    lines = [each.line for each in installation.wanted]
+    lines = [redact(each.line) for each in installation.wanted]
     _delete(folder)
     try:
         installation.run()
@@ -158,6 +158,8 @@ def _read(folder: Path) -> Entry:
     try:
         record = json.loads((folder / _RECORD).read_text(encoding="utf-8"))
         runs = (folder / "bin" / "python").exists()
-        return Entry(folder, record["python"] if runs else None, record["requirements"])
+        return Entry(
+            folder, record["python"] if runs else None, [*map(redact, record["requirements"])]
+        )
     except (FileNotFoundError, ValueError, KeyError):
         return Entry(folder, None, [])

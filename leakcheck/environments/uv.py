@@ -2,14 +2,19 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from leakcheck.environments.errors import UnavailableError
+from packaging.version import Version
 
+from leakcheck.environments.errors import UnavailableError
+from leakcheck.environments.redaction import redact
+
+_OLDEST = Version("0.8.4")  # the first with --exclude-newer-package
 _LONGEST_REASON = 4000  # characters; a failed build prints its compiler's whole log
 
 
@@ -26,14 +31,26 @@ def executable() -> str:
     try:
         from uv import find_uv_bin
 
-        return find_uv_bin()
+        return _new_enough(find_uv_bin())
     except (ImportError, FileNotFoundError):
         if on_path := shutil.which("uv"):
-            return on_path
+            return _new_enough(on_path)
     raise UnavailableError(
         "making an environment needs uv: install pytest-leakcheck with its `versions` extra, "
         "or put uv on PATH"
     )
+
+
+@functools.cache
+def _new_enough(path: str) -> str:
+    said = subprocess.run([path, "--version"], capture_output=True, text=True).stdout
+    found = re.search(r"\d+\.\d+\.\d+", said)
+    if found is None or Version(found[0]) < _OLDEST:
+        raise UnavailableError(
+            f"making an environment needs uv {_OLDEST} or newer, but {path} says {said.strip()!r}; "
+            "`pip install --upgrade uv` gets one"
+        )
+    return path
 
 
 def isolated_environ() -> dict[str, str]:
@@ -56,7 +73,7 @@ def run(
         pass_fds=locks,
     )
     if finished.returncode != 0:
-        raise UvError(_reason(finished.stderr), finished.returncode)
+        raise UvError(_reason(redact(finished.stderr)), finished.returncode)
     return finished.stdout
 
 

@@ -26,7 +26,8 @@ def refuse_unknown_flags(parser: pytest.Parser, args: list[str]) -> None:
         flag = arg.partition("=")[0]
         if flag.startswith("--leak"):
             raise pytest.UsageError(
-                f"{arg}: unknown flag{suggestion(flag, known)}; expected one of {', '.join(known)}"
+                f"{_redacted(arg)}: unknown flag{suggestion(flag, known)}; "
+                f"expected one of {', '.join(known)}"
             )
 
 
@@ -34,6 +35,12 @@ def scenario_id(item: pytest.Item) -> str:
     """The node id, without the group that xdist's `--dist loadgroup` appends to it."""
     head, name, _ = item.nodeid.rpartition(f"::{item.name}")
     return head + name if name else item.nodeid
+
+
+def _redacted(text: str) -> str:
+    from leakcheck.environments.redaction import redact  # its package is slow to import
+
+    return redact(text)
 
 
 def _without_comment(value: object) -> object:
@@ -104,7 +111,7 @@ class Configuration:
             (name, self._config.getoption("leak_" + name))
             for name in (*options_table.BUDGETS, "python")
         ]
-        given += [("with", requirement) for requirement in self.requirements]
+        given += [("with", _redacted(requirement)) for requirement in self.requirements]
         flags = [f"{options_table.flag_for(name)}={value}" for name, value in given if value]
         file = os.path.relpath(item.path, self._config.invocation_params.dir)
         test = f"{file}::{scenario_id(item).partition('::')[2]}"

@@ -71,6 +71,7 @@ class LocalIndex(http.server.ThreadingHTTPServer):
         self.pages, self.wheels, self.requests = {}, {}, []
         self.password = None
         self.outages = set()  # each of these packages fails once
+        self.redirects = {}  # from the start of a path to what takes its place
         self.download_started, self.downloads_allowed = threading.Event(), threading.Event()
         self.downloads_allowed.set()
         for name, (filename, content) in _repacked("pytest").items():
@@ -93,9 +94,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server
         index.requests.append(self.path)
-        name = self.path.rstrip("/").rpartition("/")[2]
+        name = self.path.partition("?")[0].rstrip("/").rpartition("/")[2]
         login = base64.b64encode(f"user:{index.password}".encode()).decode()
-        if index.password and self.headers["Authorization"] != f"Basic {login}":
+        start = "/" + self.path.split("/")[1]
+        if start == "/broken":
+            self.send_error(500)
+        elif start in index.redirects:
+            self.send_response(302)
+            self.send_header("Location", self.path.replace(start, index.redirects[start], 1))
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+        elif index.password and self.headers["Authorization"] != f"Basic {login}":
             self.send_error(401)
         elif name in index.outages:
             index.outages.remove(name)
@@ -137,6 +146,7 @@ def serving(folder):
         patch.setenv("PIP_CONFIG_FILE", os.devnull)
         patch.setenv("PIP_INDEX_URL", index.url)
         patch.setenv("UV_NO_CONFIG", "1")
+        patch.setenv("NETRC", str(folder / "netrc"))
         patch.setenv("UV_CACHE_DIR", str(folder / "uv"))
         patch.setenv("LEAKCHECK_CACHE_DIR", str(folder / "leakcheck"))
         patch.setenv("no_proxy", "127.0.0.1")

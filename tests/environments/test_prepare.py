@@ -201,3 +201,21 @@ def test_a_cache_that_cannot_be_written_says_how_to_move_it(index, monkeypatch):
     monkeypatch.setenv("LEAKCHECK_CACHE_DIR", __file__)
     with pytest.raises(UnavailableError, match="LEAKCHECK_CACHE_DIR"):
         make("loader==1.0")
+
+
+def test_a_failing_extra_index_of_pips_is_passed_over_and_named(index, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index.url.replace("/simple", "/broken"))
+    lines = []
+    assert versions(prepare(None, ["loader==1.0"], lines.append), "helper") == ["2018"]
+    assert any("passing over" in line and "/broken/" in line for line in lines)
+
+
+def test_a_uv_that_is_too_old_is_refused_by_its_version(index, tmp_path, monkeypatch):
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/uv").write_text("#!/bin/sh\necho uv 0.7.22")
+    (tmp_path / "old/uv").chmod(0o700)
+    monkeypatch.setitem(sys.modules, "uv", None)
+    monkeypatch.setenv("PATH", str(tmp_path / "old"))
+    with pytest.raises(UnavailableError, match=r"needs uv 0\.8\.4 or newer.*0\.7\.22"):
+        make("loader==1.0")

@@ -84,3 +84,63 @@ def test_uvs_settings_beat_pips(index, tmp_path, monkeypatch):
     assert "UV_DEFAULT_INDEX" not in indexes.configured().uv_variables
     monkeypatch.setenv("UV_DEFAULT_INDEX", f"main={index.url}/variable")
     assert indexes.configured().urls[-1] == f"{index.url}/variable"
+
+
+def listed():
+    return [str(release.version) for release in Catalogue().releases("loader")]
+
+
+def test_an_html_page_gives_its_dates(index, tmp_path, monkeypatch):
+    page = tmp_path / "mirror/loader/index.html"
+    page.parent.mkdir(parents=True)
+    page.write_text('<a href="loader-1.0.tar.gz" data-upload-time="2019-03-04T05:06:07.1Z">a</a>')
+    monkeypatch.setenv("PIP_INDEX_URL", str(tmp_path / "mirror"))
+    (release,) = Catalogue().releases("loader")
+    assert release.date_for((3, 9)).isoformat() == "2019-03-04T05:06:07+00:00"
+
+
+def test_one_503_is_asked_again(index):
+    index.add("loader", "1.0")
+    index.outages.add("loader")
+    assert listed() == ["1.0"]
+
+
+def test_a_failing_extra_index_matters_only_for_what_no_other_has(index, monkeypatch):
+    index.add("loader", "1.0")
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index.url.replace("/simple", "/broken"))
+    assert listed() == ["1.0"]
+    with pytest.raises(UnavailableError, match="/broken/private/: 500"):
+        Catalogue().releases("private")
+
+
+@pytest.mark.parametrize("kept_in", ["url", "netrc", "variables", "variables for a file"])
+def test_a_login_is_found_and_survives_a_redirect(index, tmp_path, monkeypatch, kept_in):
+    index.add("loader", "1.0")
+    index.password, index.redirects = "p@ss/word", {"/old": "/simple"}
+    url = index.url.replace("/simple", "/old")
+    monkeypatch.setenv("PIP_INDEX_URL", url)
+    with pytest.raises(UnavailableError, match="401"):
+        listed()
+    monkeypatch.setenv("UV_INDEX_MY_INDEX_USERNAME", "user")
+    monkeypatch.setenv("UV_INDEX_MY_INDEX_PASSWORD", index.password)
+    if kept_in == "url":
+        monkeypatch.setenv("PIP_INDEX_URL", url.replace("//", "//user:p%40ss%2Fword@"))
+    elif kept_in == "netrc":
+        (tmp_path / "netrc").write_text("machine 127.0.0.1 login user password p@ss/word")
+    elif kept_in == "variables":
+        monkeypatch.setenv("UV_DEFAULT_INDEX", f"my-index={url}")
+    else:
+        (tmp_path / "uv.toml").write_text(f'[[index]]\nname="my-index"\nurl="{url}"\ndefault=true')
+        monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
+    assert listed() == ["1.0"]
+
+
+def test_a_login_does_not_follow_a_redirect_to_another_origin(index, tmp_path, monkeypatch):
+    with serving(tmp_path) as other:
+        other.password = "s3cret"
+        index.redirects = {"/old": other.url}
+        url = index.url.replace("/simple", "/old").replace("//", "//user:s3cret@")
+        with monkeypatch.context() as patch, pytest.raises(UnavailableError, match="401"):
+            patch.setenv("PIP_INDEX_URL", url)
+            listed()

@@ -1,0 +1,53 @@
+"""A password in a requirement is used, and is neither shown nor stored."""
+
+import pytest
+
+from leakcheck.environments.redaction import redact
+from tests.environments.local_index import serving
+
+LEAKING = """
+@pytest.mark.leak(iterations=3000)
+def test_it(leak):
+    import loader
+    kept = []
+    for _ in leak.loop():
+        kept.append(bytes(1000))
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("a @ https://me:s3cret@example.org/a.whl", "a @ https://me:****@example.org/a.whl"),
+        ("a@git+https://me:s3@cret@example.org/a@v1", "a@git+https://me:****@example.org/a@v1"),
+        ("https://me:s3/cret@example.org/a", "https://me:****@example.org/a"),
+        ("git+https://s3cret@example.org/a", "git+https://****@example.org/a"),
+        ("https://s3cret:x-oauth-basic@example.org", "https://****@example.org"),
+        ("https://example.org/a?v=1&X-Sig=s3cret#a", "https://example.org/a?v=1&X-Sig=****#a"),
+        ("git+ssh://git@example.org/a@v1", None),
+        ("git+https://example.org:8443/a@v1", None),
+        ("numpy==2.4.0", None),
+    ],
+)
+def test_only_the_secret_is_hidden(text, shown):
+    assert redact(text) == (shown or text)
+    assert redact(redact(text)) == redact(text)
+
+
+def test_no_output_or_file_has_the_password(project, tmp_path):
+    with serving(tmp_path / "caches") as index:
+        index.add("loader", "1.0")
+        index.password = "s3cret"
+        home = index.url.replace("//", "//user:s3cret@").removesuffix("/simple")
+        given = f"--leak-with=loader @ {home}/files/loader-1.0-py3-none-any.whl?token=s3cret"
+        files = ["--junitxml=junit.xml", "--leak-report=report.html"]
+        run = project.write(LEAKING).run(given, *files, PIP_INDEX_URL=f"{home}/simple")
+        written = [*tmp_path.glob("*.*"), *(tmp_path / "caches/leakcheck").rglob("*")]
+        holding = [p for p in written if p.is_file() and b"s3cret" in p.read_bytes()]
+        refused = project.run(given.replace("1.0", "9.0"), PIP_INDEX_URL=f"{home}/simple")
+    assert run["test_it"]["verdict"] == "leak"
+    assert {"junit.xml", "report.html", "results.json", "pins.txt"} <= {p.name for p in written}
+    assert holding == []
+    for output in (run.output, refused.output):
+        assert "user:****@" in output
+        assert "s3cret" not in output
