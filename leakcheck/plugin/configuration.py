@@ -18,6 +18,8 @@ from leakcheck.units import suggestion
 
 _INI_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
 _PATH_FLAGS = ("--leak-json", "--leak-report", "--leak-baseline", "--leak-python")
+# `--leak-all` runs hundreds of tests, so each gets a third of a scenario's time.
+_SWEEP: dict[str, Any] = {"is_swept": True, "max_seconds": 10.0}
 
 
 def refuse_unknown_flags(parser: pytest.Parser, args: list[str]) -> None:
@@ -96,9 +98,10 @@ class Configuration:
                     "such as leak(max_slope='64 B')"
                 )
             options |= marker.kwargs
+        sweep = _SWEEP if options.pop("_swept", False) else {}
         baseline = self.baseline.find(scenario_id(item)) if self.baseline else None
         return Settings(
-            **self._defaults | parse_options(options),
+            **sweep | self._defaults | parse_options(options),
             baseline=baseline,
             explain_command=self._explain_command(item),
         )
@@ -113,6 +116,7 @@ class Configuration:
         ]
         given += [("with", _redacted(requirement)) for requirement in self.requirements]
         flags = [f"{options_table.flag_for(name)}={value}" for name, value in given if value]
+        flags += ["--leak-all"] if self._config.getoption("leak_all", False) else []
         file = os.path.relpath(item.path, self._config.invocation_params.dir)
         test = f"{file}::{scenario_id(item).partition('::')[2]}"
         return shlex.join(["pytest", test, *flags, "--leak-explain"])

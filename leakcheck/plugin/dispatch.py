@@ -65,7 +65,9 @@ class Dispatcher:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pycollect_makemodule(self, module_path: Path, parent: Any) -> Any:
-        if self._configuration.is_foreign and foreign.may_hold_scenarios(module_path):
+        if self._configuration.is_foreign and (
+            self._config.getoption("leak_all", False) or foreign.may_hold_scenarios(module_path)
+        ):
             return foreign.ForeignModule.from_parent(parent, path=module_path, runner=self)
         return None
 
