@@ -62,7 +62,8 @@ def _explain_growth(investigation: Investigation) -> None:
         )
     if stages := _stages(investigation):
         pipeline.add_buffers(explanation, stages)
-        pipeline.find_leaking_stage(investigation, stages)
+        if leaking := pipeline.find_leaking_stage(investigation, stages):
+            pipeline.add_leaking_stage(explanation, stages, leaking)
     is_pythons = explanation.share(objects["bytes"] if objects else 0) >= _EXPLAINED
     if is_known or is_pythons:
         return

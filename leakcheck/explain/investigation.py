@@ -49,10 +49,6 @@ class Investigation:
             self.explanation = Explanation(slope or 0, each=" an iteration")
 
     @property
-    def account(self) -> Explanation:
-        return self.explanation
-
-    @property
     def total(self) -> float:
         return self.explanation.total
 

@@ -1,10 +1,10 @@
 """A `tf.data` pipeline: what each stage's buffer can hold, and the first stage that leaks."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from leakcheck.explain.account import Account, Cause, Rank
-from leakcheck.explain.inquiry import Inquiry
+from leakcheck.explain.explanation import Cause, Explanation, Rank
+from leakcheck.explain.investigation import Investigation
 from leakcheck.protocol import Message
 from leakcheck.units import Rate, format_size
 
@@ -81,32 +81,39 @@ def _holding(stages: list[Stage], index: int) -> tuple[float | None, str]:
     return size, f"holds {count:,} {noun} × {format_size(element)} = {format_size(size)}"
 
 
-def add_buffers(account: Account, stages: list[Stage]) -> None:
+def add_buffers(explanation: Explanation, stages: list[Stage]) -> None:
     rows = []
     for index, stage in enumerate(stages):
         size, text = _holding(stages, index)
         text = f"{label(stage)} {text}"
         # A buffer is no part of a steady growth, and what is in memory already no part of a peak.
-        counts = size is not None and not account.each and not stage["name"].startswith("from_")
+        counts = size is not None and not explanation.each and not stage["name"].startswith("from_")
         rows.append((size if counts else None, text))
         if counts and size and stage["inputs"]:
             advice = _ADVICE.get(stage["name"])
-            account.causes.append(Cause(Rank.STAGE, account.share(size), text + ".", advice))
-    account.add_table("tf.data stages", rows)
+            explanation.causes.append(
+                Cause(Rank.STAGE, explanation.share(size), text + ".", advice)
+            )
+    explanation.add_table("tf.data stages", rows)
 
 
-def find_leaking_stage(inquiry: Inquiry, stages: list[Stage]) -> None:
+@dataclass(frozen=True)
+class LeakingStage:
+    index: int
+    slope: float  # bytes an element, read up to that stage; 0 if the whole pipeline is sound
+    is_first: bool  # otherwise the search was cut short, and an earlier stage may leak
+
+
+def find_leaking_stage(investigation: Investigation, stages: list[Stage]) -> LeakingStage | None:
     """Bisects, since whatever follows a leaking stage leaks too."""
-    account, culprit = inquiry.account, len(stages) - 1
-    slope = _growth_of_prefix(inquiry, stages, culprit)
-    if slope == 0:
-        account.remarks.append("Repeated and read without the loop's body, the pipeline is sound.")
-    if not slope:
-        return
+    culprit = len(stages) - 1
+    slope = _growth_of_prefix(investigation, stages, culprit)
+    if slope is None:
+        return None
     suspects = _upstream(stages, culprit) - {culprit}
-    while suspects:
+    while slope and suspects:
         middle = sorted(suspects)[len(suspects) // 2]
-        found = _growth_of_prefix(inquiry, stages, middle)
+        found = _growth_of_prefix(investigation, stages, middle)
         if found is None:
             break
         if found:
@@ -114,29 +121,38 @@ def find_leaking_stage(inquiry: Inquiry, stages: list[Stage]) -> None:
             suspects &= _upstream(stages, middle) - {middle}
         else:
             suspects -= _upstream(stages, middle)
-    stage = stages[culprit]
-    which = f"at or before {label(stage)}" if suspects else f"first at {label(stage)}"
+    return LeakingStage(culprit, slope, is_first=not suspects)
+
+
+def add_leaking_stage(explanation: Explanation, stages: list[Stage], found: LeakingStage) -> None:
+    if not found.slope:
+        remark = "Repeated and read without the loop's body, the pipeline is sound."
+        explanation.remarks.append(remark)
+        return
+    stage = stages[found.index]
     sentence = (
-        f"The pipeline leaks {which}, stage {culprit + 1} of {len(stages)}: read up to there, it "
-        f"keeps {format_size(slope)} an element."
+        f"The pipeline leaks {'first at' if found.is_first else 'at or before'} {label(stage)}, "
+        f"stage {found.index + 1} of {len(stages)}: read up to there, it keeps "
+        f"{format_size(found.slope)} an element."
     )
-    account.causes.append(Cause(Rank.STAGE, 1.0, sentence, _LEAK_ADVICE.get(stage["name"])))
-    if account.main_cause() is not account.causes[-1]:
-        account.remarks.append(sentence)
+    advice = _LEAK_ADVICE.get(stage["name"])
+    explanation.causes.append(Cause(Rank.STAGE, 1.0, sentence, advice, is_always_told=True))
 
 
-def _growth_of_prefix(inquiry: Inquiry, stages: list[Stage], index: int) -> float | None:
+def _growth_of_prefix(
+    investigation: Investigation, stages: list[Stage], index: int
+) -> float | None:
     """Bytes an element if it leaks, 0 if it does not, and None if that cannot be told."""
     elements = 1  # of this stage, in one of the last
-    most = _MOST_SHARE * inquiry.account.total
+    most = _MOST_SHARE * investigation.total
     for later, stage in enumerate(stages):
         if later != index and index in _upstream(stages, later):
             elements *= stage["batch_size"] or 1
             if stage["name"] not in _ONE_FOR_ONE:
                 most = math.inf
     settings = replace(
-        inquiry.settings,
-        max_slope=Rate(max(_PREFIX_SHARE * inquiry.account.total / elements, _LEAST_BYTES)),
+        investigation.settings,
+        max_slope=Rate(max(_PREFIX_SHARE * investigation.total / elements, _LEAST_BYTES)),
         max_seconds=_PREFIX_SECONDS,
         signals=("heap", "rss"),
         expect="leak",
@@ -147,12 +163,12 @@ def _growth_of_prefix(inquiry: Inquiry, stages: list[Stage], index: int) -> floa
         warmup=0,
     )
     title = f"verdict on the pipeline up to {label(stages[index])}"
-    run = inquiry.run(title, settings, {"name": "prefix", "stage": index})
+    run = investigation.run(title, settings, {"name": "prefix", "stage": index})
     result = run.result() if run else None
     if result and result.verdict == "leak" and (result.slope or 0) * elements <= most:
         return result.slope
     if result and result.verdict in ("flat", "bounded", "fragmentation"):
         return 0
     if run and not run.fault:
-        inquiry.skip(title, f"{_PREFIX_SECONDS:g} s were too few to tell")
+        investigation.skip(title, f"{_PREFIX_SECONDS:g} s were too few to tell")
     return None
