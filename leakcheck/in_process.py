@@ -15,7 +15,7 @@ from leakcheck.settings import OptionError, Settings, parse_options
 from leakcheck.supervisor.listener import Listener
 from leakcheck.worker.leak import Leak
 
-_NEEDS_A_TEST = ("env", "timeout", "expect", "leaks_on")
+_NEEDS_A_TEST = ("env", "timeout", "expect", "leaks_on", "fixtures")
 
 
 class Observed:

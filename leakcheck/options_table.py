@@ -36,6 +36,11 @@ def add_options(parser: pytest.Parser) -> None:
     for name, meaning in SWITCHES.items():
         group.addoption(flag_for(name), action="store_true", help=meaning)
         parser.addini("leak_" + name, meaning)
+    group.addoption(
+        "--leak-all",
+        action="store_true",
+        help="repeat every selected test, each time with new function fixtures, and rank the leaks",
+    )
     group.addoption("--leak-json", metavar="FILE", help="write the results as JSON")
     group.addoption("--leak-report", metavar="FILE", help="write the results as one HTML page")
     group.addoption(

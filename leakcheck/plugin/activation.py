@@ -5,6 +5,7 @@ import pytest
 from leakcheck.plugin.configuration import Configuration
 from leakcheck.plugin.pages import Pages
 from leakcheck.plugin.summary import Summary
+from leakcheck.plugin.sweep import Sweep
 from leakcheck.worker import scenario
 
 
@@ -27,3 +28,5 @@ def activate(config: pytest.Config) -> None:
         from leakcheck.plugin.dispatch import Dispatcher
 
         register(Dispatcher(config, configuration, summary))
+    if config.getoption("leak_all"):
+        register(Sweep())  # last, so that it sees a report after the worker's has been adopted

@@ -11,8 +11,9 @@ import pytest
 
 from leakcheck import LeakWarning
 from leakcheck.plugin.configuration import Configuration, scenario_id
-from leakcheck.report import baseline, files, json_file, table
+from leakcheck.report import baseline, files, json_file, ranking, table
 from leakcheck.result import Result
+from leakcheck.worker.fixtures import UNJUDGED
 
 _JUNIT_PROPERTIES = (
     *("verdict", "signal", "slope", "rss_slope", "limit", "resolution"),
@@ -66,6 +67,7 @@ class Summary:
         }
         if call.when == "teardown":
             result = self._take_running() or Result(item.nodeid)
+            result.notes += [str(why) for name, why in item.user_properties if name == UNJUDGED]
             # Through JSON, because xdist cannot carry a NumPy number.
             attached["result"] = entry = json.loads(json.dumps(result.to_dict()))
             properties = [
@@ -107,7 +109,11 @@ class Summary:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self._results:
             terminalreporter.section("leakcheck")
-            for line, result in table.lines(self.results):
+            is_sweep = self._config.getoption("leak_all")
+            lines = [*ranking.lines(self.results)] if is_sweep else []
+            if not is_sweep or self._config.getoption("verbose") > 0:
+                lines[:0] = table.lines(self.results)
+            for line, result in lines:
                 colour = _COLOURS.get(result.outcome or "") if result else None
                 terminalreporter.write_line(line, **{colour: True} if colour else {})
         if self._configuration.baseline is not None:

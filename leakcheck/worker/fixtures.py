@@ -11,6 +11,9 @@ import pytest
 
 Build = Callable[[pathlib.Path], object]
 
+# The property by which a test says why `--leak-all` has no verdict on it.
+UNJUDGED = "leak_unjudged"
+
 
 @pytest.fixture
 def leak(request: Any) -> Any:
@@ -51,5 +54,14 @@ def asks_for_leak(item: Any) -> bool:
 
 def mark_if_scenario(item: Any) -> None:
     item._leakcheck_name = item.name  # a later hook may rename it
-    if asks_for_leak(item) and not item.get_closest_marker("leak"):
+    if item.get_closest_marker("leak"):
+        return
+    if asks_for_leak(item):
         item.add_marker("leak")
+    elif item.config.getoption("leak_all") and isinstance(item, pytest.Function):
+        item.add_marker(pytest.mark.leak(fixtures="each", _swept=True))
+
+
+def is_swept(item: Any) -> bool:
+    """Whether only `--leak-all` has made the test a scenario."""
+    return any(marker.kwargs.get("_swept") for marker in item.iter_markers("leak"))

@@ -7,8 +7,12 @@ from typing import Any, Iterator, List, Tuple
 import pytest
 
 from leakcheck import LeakError
-from leakcheck.worker.fixtures import asks_for_leak
+from leakcheck.protocol import ChannelClosedError
+from leakcheck.worker.fixtures import UNJUDGED, asks_for_leak, is_swept
+from leakcheck.worker.repetition import Repetition
 from leakcheck.worker.subtest_reports import FirstSubtestReports
+
+_TEST_OUTCOMES = (Exception, SystemExit, pytest.fail.Exception, pytest.skip.Exception)
 
 
 class _BeforeBody:
@@ -19,15 +23,15 @@ class _BeforeBody:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
-        if _is_marker_alone(item):
+        if hasattr(item, "_leakcheck_scenario"):
             _refuse_unrepeatable(item)
-            if type(item).runtest is not pytest.Function.runtest:  # unittest makes the call
-                _loop_over_body(item)
+        if _repeats_body(item) and type(item).runtest is not pytest.Function.runtest:
+            _loop_over_body(item)  # unittest makes the call
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_pyfunc_call(self, pyfuncitem: Any) -> Iterator[None]:
         """Inside the wrapper of --trace, so that the debugger starts in the test's own frame."""
-        if _is_marker_alone(pyfuncitem):
+        if _repeats_body(pyfuncitem):
             _loop_over_body(pyfuncitem)
         yield
 
@@ -37,19 +41,30 @@ class _AfterBody:
     def pytest_runtest_call(self, item: Any) -> None:
         """Reached only if the body returned. unittest stores failures and skips, and returns."""
         __tracebackhide__ = True
-        if hasattr(item, "_leakcheck_scenario") and not getattr(item, "_excinfo", None):
-            _refuse_late_markers(item)
-            raise_ending(item, item._leakcheck_scenario._finish())
+        if not hasattr(item, "_leakcheck_scenario") or getattr(item, "_excinfo", None):
+            return
+        _refuse_late_markers(item)
+        if _renews_fixtures(item):
+            if _SUBTESTS.has_failed:
+                return
+            _loop_over_test(item)
+        ending = item._leakcheck_scenario._finish()
+        if ending["failure"] and is_swept(item):  # it expects nothing, so there was no verdict
+            item.user_properties.append((UNJUDGED, "too slow to judge: " + ending["failure"]))
+        raise_ending(item, ending)
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
         report = (yield).get_result()
         if item.get_closest_marker("leak") and call.excinfo and call.excinfo.type is LeakError:
             _shorten(item, call, report)
+        elif report.failed and "_leakcheck_remark" in vars(item) and call.when == "call":
+            _add_remark(report, vars(item).pop("_leakcheck_remark"))
 
 
+_SUBTESTS = FirstSubtestReports()
 # Separate objects, because pluggy 1.0 takes one implementation of a hook from each.
-PLUGINS = (_BeforeBody(), _AfterBody(), FirstSubtestReports())
+PLUGINS = (_BeforeBody(), _AfterBody(), _SUBTESTS)
 
 
 def names_in_file(item: Any) -> List[str]:
@@ -69,12 +84,20 @@ def _refuse_late_markers(item: Any) -> None:
 
 
 def _refuse_unrepeatable(item: Any) -> None:
-    if not isinstance(item, pytest.Function):
+    if asks_for_leak(item):
+        if _renews_fixtures(item):
+            pytest.fail(
+                "fixtures='each' repeats a whole test, so it cannot go with the `leak` fixture, "
+                "whose loop is inside the test",
+                pytrace=False,
+            )
+    elif not isinstance(item, pytest.Function):
         pytest.fail("the leak marker needs a Python test function", pytrace=False)
-    if inspect.iscoroutinefunction(inspect.unwrap(item.obj)):
+    elif _repeats_body(item) and inspect.iscoroutinefunction(inspect.unwrap(item.obj)):
         pytest.fail(
             "the leak marker alone cannot repeat an async test, whose event loop belongs to "
-            "another plugin; ask for the `leak` fixture and write `for _ in leak.loop():`",
+            "another plugin; add fixtures='each', or ask for the `leak` fixture and write "
+            "`for _ in leak.loop():`",
             pytrace=False,
         )
 
@@ -89,13 +112,42 @@ def _loop_over_body(item: Any) -> None:
         __tracebackhide__ = True
         undo_lists: List[Tuple[List[Any], int]] = []
         for index in item._leakcheck_scenario.loop():
-            (body if index else first)(*args, **kwargs)
+            try:
+                (body if index else first)(*args, **kwargs)
+            except _TEST_OUTCOMES:
+                if index:
+                    item._leakcheck_remark = (
+                        f"The first iteration passed, and iteration {index + 1:,} failed. Fixtures "
+                        'and setUp ran only once; @pytest.mark.leak(fixtures="each") makes them '
+                        "again for each iteration."
+                    )
+                raise
             undo_lists = undo_lists if index else _monkeypatch_lists(item)
             for entries, length in undo_lists:
                 del entries[length:]
 
     vars(repeated)["_leakcheck_body"] = first
     item.obj = repeated
+
+
+def _loop_over_test(item: Any) -> None:
+    """The test has passed once. Each iteration is now its set-up, its call and its teardown."""
+    __tracebackhide__ = True
+    repetition = Repetition(item)
+    for index in item._leakcheck_scenario.loop():
+        try:
+            repetition.run()
+            if _SUBTESTS.has_failed:
+                pytest.fail("a subtest failed", pytrace=False)
+        except ChannelClosedError:
+            raise
+        except _TEST_OUTCOMES as error:
+            item._leakcheck_remark = f"The test passed once, and failed in its run {index + 2:,}."
+            if is_swept(item):
+                cause = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+                reason = f"cannot be repeated: run {index + 2:,} raised {cause:.200}"
+                item.user_properties.append((UNJUDGED, reason))
+            raise
 
 
 def _monkeypatch_lists(item: Any) -> List[Tuple[List[Any], int]]:
@@ -105,8 +157,15 @@ def _monkeypatch_lists(item: Any) -> List[Tuple[List[Any], int]]:
     return [(entries, len(entries)) for entries in lists if entries]
 
 
-def _is_marker_alone(item: Any) -> bool:
-    return hasattr(item, "_leakcheck_scenario") and not asks_for_leak(item)
+def _repeats_body(item: Any) -> bool:
+    is_scenario = hasattr(item, "_leakcheck_scenario")
+    return is_scenario and not asks_for_leak(item) and not _renews_fixtures(item)
+
+
+def _renews_fixtures(item: Any) -> bool:
+    """The host has checked the option's value."""
+    given = (marker.kwargs.get("fixtures") for marker in item.iter_markers("leak"))
+    return str(next(filter(None, given), "once")).strip().lower() == "each"
 
 
 def raise_ending(item: Any, ending: Any) -> None:
@@ -117,6 +176,12 @@ def raise_ending(item: Any, ending: Any) -> None:
         raise LeakError(ending["leak_error"])
     if ending["failure"]:
         pytest.fail(ending["failure"], pytrace=False)
+
+
+def _add_remark(report: Any, remark: str) -> None:
+    if getattr(report.longrepr, "reprcrash", None):
+        report.longrepr.addsection("leakcheck", remark)
+        report.longrepr.reprcrash.message += "\n" + remark
 
 
 def _shorten(item: Any, call: Any, report: Any) -> None:

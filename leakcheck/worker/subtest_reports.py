@@ -12,6 +12,10 @@ class FirstSubtestReports:
         self._reporter: Any = None
         self._outcomes: Set[str] = set()
 
+    @property
+    def has_failed(self) -> bool:
+        return "failed" in self._outcomes
+
     def pytest_runtest_setup(self, item: Any) -> None:
         plugins = item.config.pluginmanager
         is_scenario = hasattr(item, "_leakcheck_scenario")
