@@ -25,6 +25,9 @@ MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 # A launcher writes this to both output streams when a worker's output is complete.
 END_OF_OUTPUT = b"\0leakcheck: end of output\0"
 
+# A worker skips Python's exit handlers, so resource trackers would call its semaphores leaked.
+QUIET_TRACKERS = "ignore:resource_tracker"
+
 # What a probe gives in place of a line where there was no Python frame.
 NO_LINE = "a native thread"
 
@@ -57,7 +60,9 @@ class Request(TypedDict):
     args: List[str]
     cwd: str
     markers: List[str]
-    options: Dict[str, Any]
+    options: Dict[str, Any]  # these replace the worker's own
+    host_options: Dict[str, Any]  # these stand in where it has none
+    host_flags: Dict[str, str]  # the option that each flag sets
     probe: Optional[Message]
 
 
@@ -68,6 +73,7 @@ class Start(Request):
     sys_path: List[str]
     run_folder: str
     folder: str
+    tmpdir: str  # the same folder, by a short path
     endpoint: Endpoint
 
 
@@ -233,7 +239,9 @@ class Progress:
 
     def __init__(self, path: str) -> None:
         with open(path, "a+b") as file:
-            file.truncate(self._BYTES)
+            # Not a sparse file: touching a hole on a full disk is a bus error.
+            file.write(bytes(self._BYTES - file.tell()))
+            file.flush()
             self._mapping = mmap.mmap(file.fileno(), self._BYTES)
         self.cells = memoryview(self._mapping).cast("q")
 

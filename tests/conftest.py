@@ -1,20 +1,35 @@
+import importlib.util
 import os
 import signal
 import sys
 import textwrap
 
 import pytest
-from hypothesis import settings
 from scenario_runs import HEADER, WITHOUT_EXTRAS, Project
 
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
-settings.load_profile("seeded")
+# A clone with only the extras installed runs the fixtures, and leaves this folder alone.
+_MISSING = [name for name in ("hypothesis", "pexpect", "uv") if not importlib.util.find_spec(name)]
+if _MISSING:
+    collect_ignore_glob = ["*"]
+else:
+    from hypothesis import settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+    )
+    settings.load_profile("seeded")
 
 # The pytest runs that these tests start must not write to the summary of the job that runs them.
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
 # A job that a shell starts in the background ignores Ctrl-C, and so would the processes under test.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_report_header():
+    if _MISSING:
+        return f"tests/ is left out for want of {', '.join(_MISSING)}; `make test` installs them"
+    return None
 
 
 @pytest.fixture

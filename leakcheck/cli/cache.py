@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from leakcheck.cli._output import progress, refuse, table
-from leakcheck.environments import store
+from leakcheck.environments import UnavailableError, store
 from leakcheck.units import format_size
 
 _SOME_KEPT = 1
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         entries = [entry for entry in store.entries() if _matches(entry, arguments.text)]
         return _clear(entries) if arguments.action == "clear" else _list(entries)
-    except OSError as error:
+    except (OSError, UnavailableError) as error:
         return refuse("cache", error)
 
 

@@ -3,9 +3,11 @@
 import argparse
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from leakcheck.catalogue.entries import fixtures_folder
 
@@ -34,12 +36,23 @@ def run(arguments: argparse.Namespace) -> int:
     known_leaks = KnownLeaks(folder)
     own_configuration = [
         *("-c", os.devnull, f"--rootdir={folder}", f"--confcutdir={folder}"),
-        *("-p", "no:cacheprovider", "-p", "no:randomly", "-rfEs"),
+        *("-p", "no:cacheprovider", "-p", "no:randomly", "-rfE"),
     ]
-    status = pytest.main([*own_configuration, *_aimed_at(folder, arguments.rest)], [known_leaks])
+    plugins = [known_leaks, _SkipReasons()]
+    status = pytest.main([*own_configuration, *_aimed_at(folder, arguments.rest)], plugins)
     if known_leaks.summary:
         print(f"\n{known_leaks.summary}")
     return int(status)
+
+
+class _SkipReasons:
+    """Gives each reason once, where pytest's `-rs` would give a line to every file."""
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        skipped = terminalreporter.stats.get("skipped", [])
+        reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+        for reason, count in reasons.most_common():
+            terminalreporter.write_line(f"{count} skipped: {reason}", yellow=True)
 
 
 def _aimed_at(folder: Path, arguments: Sequence[str]) -> list[str]:

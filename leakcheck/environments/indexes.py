@@ -88,7 +88,7 @@ def configured(failing: Collection[str] = ()) -> Indexes:
 
 
 def as_url(location: str) -> str:
-    return location if "://" in location else Path(location).expanduser().absolute().as_uri()
+    return location if "://" in location else _expanded(location).absolute().as_uri()
 
 
 def local_path(url: str) -> Path | None:
@@ -102,8 +102,13 @@ def _present(locations: str, failing: Collection[str]) -> list[str]:
     return [url for url in urls if (path := local_path(url)) is None or path.exists()]
 
 
+def _expanded(path: str) -> Path:
+    """`Path.expanduser` raises for a user who has no home, as in many containers."""
+    return Path(os.path.expanduser(path))
+
+
 def _config_home() -> Path:
-    return Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
+    return _expanded(os.environ.get("XDG_CONFIG_HOME") or "~/.config")
 
 
 def _system_config_folders() -> list[Path]:
@@ -119,7 +124,7 @@ def _pip_files() -> list[Path]:
     files = [folder / "pip/pip.conf" for folder in _system_config_folders()]
     files.append(Path("/etc/pip.conf"))
     if not (named and os.path.exists(named)):
-        files += [Path("~/.pip/pip.conf").expanduser(), _config_home() / "pip/pip.conf"]
+        files += [_expanded("~/.pip/pip.conf"), _config_home() / "pip/pip.conf"]
     return [*files, Path(sys.prefix, "pip.conf"), *([Path(named)] if named else [])]
 
 

@@ -132,7 +132,7 @@ def _places(version: tuple[int, ...]) -> Iterator[Path]:
     for folder in os.get_exec_path():
         if found := shutil.which(command, path=folder):
             yield Path(found).absolute()
-    pyenv = Path(os.environ.get("PYENV_ROOT") or "~/.pyenv").expanduser()
+    pyenv = Path(os.path.expanduser(os.environ.get("PYENV_ROOT") or "~/.pyenv"))
     yield from sorted(pyenv.glob(f"versions/[0-9]*/bin/{command}"), key=_numbers, reverse=True)
     try:
         # Only its own: uv gives up at a pyenv shim for a version that is not selected.

@@ -1,5 +1,6 @@
 """What `--leak-with` accepts: a requirement, or the path of a wheel, an sdist or a project."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ def _parse(text: str) -> Wanted:
 
 
 def _parse_path(text: str) -> Wanted:
-    path = Path(text).expanduser().resolve()
+    path = Path(os.path.expanduser(text)).resolve()
     if path.is_dir():
         # Editable, or the cache would go on testing the code as it once was.
         return Wanted(f"-e {path.as_uri()}", str(path))

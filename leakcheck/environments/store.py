@@ -43,9 +43,13 @@ class Entry:
 
 
 def root() -> Path:
-    if chosen := os.environ.get("LEAKCHECK_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "leakcheck"
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    folder = os.path.expanduser(os.environ.get("LEAKCHECK_CACHE_DIR") or f"{caches}/leakcheck")
+    if folder.startswith("~"):
+        raise UnavailableError(
+            "this user has no home folder for the cache: set LEAKCHECK_CACHE_DIR"
+        )
+    return Path(folder).absolute()
 
 
 def environment_for(

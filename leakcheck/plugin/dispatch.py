@@ -1,5 +1,6 @@
 """Swaps each selected scenario for a stand-in, and runs it in a worker."""
 
+import base64
 import contextlib
 import hashlib
 import os
@@ -45,7 +46,8 @@ class Dispatcher:
         xdist = getattr(config, "workerinput", {})
         # xdist's workers on one machine arrive at the same name, and so share their data.
         run = xdist.get("testrunuid") or secrets.token_hex(16)
-        unique = hashlib.sha256(f"{run} {Path.home()}".encode()).hexdigest()[:12]
+        digest = hashlib.sha256(os.fsencode(f"{run} {os.path.expanduser('~')}")).digest()
+        unique = base64.b32encode(digest)[:6].decode().lower()  # short, for the paths of sockets
         folder = os.path.join(tempfile.gettempdir(), f"leakcheck-{unique}")
         launchers = Launchers(folder, echo=config.getoption("capture") == "no" and not xdist)
         config.add_cleanup(launchers.close)
@@ -183,6 +185,8 @@ class Dispatcher:
         if config.inipath:
             args = ["-c", str(config.inipath), *args]
         seed = getattr(config.option, "randomly_seed", None)
+        groups = [config._parser._anonymous, *config._parser._groups]
+        declared = [option for group in groups for option in group.options]
         return {
             "path": str(path),
             "names": names,
@@ -190,8 +194,17 @@ class Dispatcher:
             "cwd": str(config.invocation_params.dir),
             "markers": config.getini("markers"),
             "options": {} if seed is None else {"randomly_seed": seed},
+            "host_options": {k: v for k, v in vars(config.option).items() if _is_plain(v)},
+            "host_flags": {flag: option.dest for option in declared for flag in option.names()},
             "probe": None,
         }
+
+
+def _is_plain(value: object) -> bool:
+    """Whether JSON carries it unchanged."""
+    if isinstance(value, list):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float)
 
 
 @contextlib.contextmanager

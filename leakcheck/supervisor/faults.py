@@ -11,6 +11,7 @@ import leakcheck
 _OURS = os.path.dirname(leakcheck.__file__) + os.sep
 _PLUMBING = re.compile(r'  File ".*[/\\](_pytest|pluggy)[/\\]')
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in ')
+_REASON_LINES = 12  # a usage error, or the end of a traceback
 _MOST_LINES = 200  # a thread leak can leave thousands of identical stacks
 
 
@@ -26,6 +27,13 @@ def describe_exit(status: int | None, where: str) -> str:
             "; if that was the kernel's OOM killer, lower max_memory so that it is stopped first"
         )
     return text
+
+
+def describe_early_end(stage: str, stderr: str) -> str:
+    """pytest writes its reason last. Under `-s` that has been shown already, and is not kept."""
+    what = "did not start the test" if stage == "start" else f"ended in the test's {stage}"
+    reason = "\n".join(stderr.strip().splitlines()[-_REASON_LINES:])
+    return f"the worker's pytest {what}" + (f":\n{reason}" if reason else "; see its output above")
 
 
 def read_stacks(folder: Path) -> str:

@@ -1,8 +1,11 @@
 """Starting and keeping the processes that workers are forked from."""
 
 import contextlib
+import functools
 import json
 import subprocess
+import sys
+import sysconfig
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,13 +30,31 @@ class LaunchError(Exception):
     """A launcher could not be started."""
 
 
-def worker_environment(base: Mapping[str, str], overrides: Mapping[str, str]) -> dict[str, str]:
+def no_folder(parent: str, error: OSError) -> LaunchError:
+    return LaunchError(
+        f"cannot make a worker's files in {parent}: {error.strerror or error}; "
+        "TMPDIR chooses another place"
+    )
+
+
+@functools.cache
+def _is_free_threaded(python: str) -> bool:
+    if python == sys.executable:
+        return bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    command = [python, "-Ic", "import sys; print(getattr(sys, 'abiflags', ''))"]
+    return b"t" in subprocess.run(command, capture_output=True).stdout.rstrip().split(b"\n")[-1]
+
+
+def worker_environment(
+    base: Mapping[str, str], overrides: Mapping[str, str], python: str = sys.executable
+) -> dict[str, str]:
     # Coverage's tracer would start in the worker, and its data would count as the scenario's.
     measuring = ("COV_CORE_", "COVERAGE_PROCESS_")
     environment = {name: value for name, value in base.items() if not name.startswith(measuring)}
     environment.setdefault("PYTHONHASHSEED", "0")
     environment["PYTHONUNBUFFERED"] = "1"  # a crash must not lose the last lines
-    environment["PYTHONMALLOC"] = "malloc"  # so that the heap counts Python's objects
+    if not _is_free_threaded(python):  # which starts with no allocator but its own
+        environment["PYTHONMALLOC"] = "malloc"  # so that the heap counts Python's objects
     environment |= overrides
     tunables = [_SMALL_THREAD_CACHES, environment.get("GLIBC_TUNABLES")]
     environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
@@ -58,8 +79,11 @@ class Recipe:
 class Launcher:
     def __init__(self, recipe: Recipe, run_folder: str, echo: bool) -> None:
         self.recipe, self.run_folder = recipe, run_folder
+        try:
+            self.folder = folders.claim(run_folder)
+        except OSError as error:
+            raise no_folder(run_folder, error) from None
         self.listener = Listener()
-        self.folder = folders.claim(run_folder)
         self.has_library = False
         self._control: Channel | None = None
         self._ready = False

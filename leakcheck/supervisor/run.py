@@ -2,10 +2,9 @@
 
 import contextlib
 import os
-import tempfile
+import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -32,7 +31,7 @@ from leakcheck.supervisor.launchers import Launcher, Preload
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.monitor import Monitor
 from leakcheck.supervisor.tree import ProcessTree
-from leakcheck.worker import folders
+from leakcheck.supervisor.workspace import Workspace
 
 _EXIT_SECONDS = 10.0  # for a worker to end its pytest session, or to die once killed
 _STACKS_SECONDS = 1.0  # for a stuck worker to write its stacks
@@ -67,9 +66,9 @@ class Run:
         self._control = launcher.control()
         self._channel: Channel | None = None
         self._status: int | None = None
-        self._exited = self._closed = False
-        self._folder = Path(tempfile.mkdtemp(prefix="", dir=launcher.folder))
-        self._progress = Progress(str(self._folder / "progress"))
+        self._exited = self._closed = self._session_ended = False
+        self._workspace = Workspace(launcher.folder)
+        self._folder, self._progress = self._workspace.folder, self._workspace.progress
         self._final: Result | None = None
         self.monitor: Monitor | None = None
         start: Start = {
@@ -78,6 +77,7 @@ class Run:
             "sys_path": launcher.recipe.sys_path,
             "run_folder": launcher.run_folder,
             "folder": str(self._folder),
+            "tmpdir": self._workspace.tmpdir,
             "endpoint": launcher.listener.endpoint,
         }
         try:
@@ -116,8 +116,7 @@ class Run:
             self._channel.close()
         while late := self.launcher.listener.accept(0):  # the next worker must not be mistaken
             late.close()
-        self._progress.close()
-        folders.remove(str(self._folder))
+        self._workspace.close()
 
     def _step(self) -> None:
         assert self.monitor is not None
@@ -172,6 +171,8 @@ class Run:
                 monitor.guard.made_progress()
             case "collected":
                 self.collected = message["items"]
+            case "done":
+                self._session_ended = True
             case "finding":
                 self.findings.append(message)
                 monitor.guard.made_progress()
@@ -220,6 +221,9 @@ class Run:
         finished = self.stage == "exit" or (self.stage == "start" and has_collected)
         if finished or self.restart or self.fault:
             self.close()
+        elif self._session_ended:
+            self.close()
+            self.fault = faults.describe_early_end(self.stage, self.stderr)
         elif self._exited and not (self._status == 1 and self._lost_channel()):
             self._fail(faults.describe_exit(self._status, self._where()))
         else:
@@ -260,12 +264,19 @@ class Run:
             self.launcher.process.wait()
 
     def _kill(self) -> None:
-        if self.monitor and (not self._exited or self._status is None):
-            self.monitor.guard.tree.kill()
+        """The launcher ends the worker's tree, since it lets resource trackers finish."""
+        tree = self.monitor.guard.tree if self.monitor else None
+        if tree and not self._exited and sys.platform != "linux":  # no launcher finds orphans there
+            tree.kill()
         if not self._exited:
+            if tree:
+                with contextlib.suppress(psutil.Error):
+                    tree.root.kill()  # at once, whatever the launcher is doing
             with contextlib.suppress(ChannelClosedError):
                 self._control.send("end")
             self._await_exit(_EXIT_SECONDS)
+        if tree and self._status is None:
+            tree.kill()
         if not self._exited:  # stopped, or stuck in the kernel: it cannot serve another scenario
             self.launcher.process.kill()
             self.launcher.process.wait()

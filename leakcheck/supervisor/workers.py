@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from leakcheck.protocol import Request, lasting_variables
+from leakcheck.protocol import QUIET_TRACKERS, Request, lasting_variables
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import Launchers, Preload, Recipe, worker_environment
 from leakcheck.supervisor.run import Run
@@ -73,7 +73,10 @@ class Workers:
         environment = lasting_variables(os.environ)
         if self._python != sys.executable:
             environment = _without_host_packages(environment)
-        return Recipe(self._python, self._sys_path, worker_environment(environment, settings.env))
+        environment = worker_environment(environment, settings.env, self._python)
+        filters = [QUIET_TRACKERS, environment.get("PYTHONWARNINGS")]
+        environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
+        return Recipe(self._python, self._sys_path, environment)
 
 
 def _without_host_packages(environment: dict[str, str]) -> dict[str, str]:

@@ -4,10 +4,11 @@ import contextlib
 import hashlib
 import os
 import pathlib
+import random
 import re
 import shutil
+import string
 import sys
-import tempfile
 from typing import Callable, Iterator
 
 _SHARED = "data"
@@ -36,7 +37,19 @@ def claim(run_folder: str) -> str:
         os.makedirs(run_folder, mode=0o700, exist_ok=True)
         # The last other user may remove the run's folder between these two steps.
         with contextlib.suppress(FileNotFoundError), _locked(run_folder):
-            return tempfile.mkdtemp(prefix="w", dir=run_folder)
+            return make_subfolder(run_folder, letters=3)
+
+
+def make_subfolder(parent: str, letters: int) -> str:
+    """Its name is short, because sockets are made below it and their paths have a limit."""
+    while True:
+        name = "".join(random.SystemRandom().choices(string.ascii_lowercase, k=letters))
+        try:
+            os.mkdir(os.path.join(parent, name), 0o700)
+        except FileExistsError:
+            letters += 1
+        else:
+            return os.path.join(parent, name)
 
 
 def release(claimed: str) -> None:
@@ -68,8 +81,12 @@ def build_once(run_folder: str, name: str, build: Callable[[pathlib.Path], objec
     files, complete = slot / "files", slot / "complete"
     with _locked(str(slot)):
         if not complete.exists():
-            remove(str(files))  # what a builder that failed or was killed left behind
+            remove(str(files))  # what a builder that was killed left behind
             files.mkdir()
-            build(files)
+            try:
+                build(files)
+            except BaseException:
+                remove(str(files))  # it may have filled the disk
+                raise
             complete.touch()
     return files

@@ -16,7 +16,7 @@ import tempfile
 from typing import Any, List, Optional
 
 from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Launch, Start
-from leakcheck.worker import folders, preload, session
+from leakcheck.worker import folders, preload, reaping, session
 
 _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_THP_DISABLE = 1, 36, 41
@@ -49,28 +49,18 @@ class _ForkedWorker:
     def poll(self) -> Optional[int]:
         """The exit status as subprocess gives it. Also reaps orphans that have ended."""
         with contextlib.suppress(ChildProcessError):
-            while self._reap(os.WNOHANG):
-                pass
+            self._reap()
         return self._status
 
     def end(self) -> None:
-        """Kill the worker and all its descendants, which become our children as parents die."""
-        with contextlib.suppress(OSError):
-            os.killpg(self.pid, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            while True:
-                while self._reap(os.WNOHANG):
-                    pass
-                for pid in _children():
-                    with contextlib.suppress(OSError):
-                        os.kill(pid, signal.SIGKILL)
-                self._reap(0)
+        reaping.end_descendants(self.pid, self._reap)
 
-    def _reap(self, flags: int) -> bool:
-        pid, status = os.waitpid(-1, flags)
-        if pid == self.pid:
-            self._status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else status >> 8
-        return pid != 0
+    def _reap(self) -> None:
+        pid = -1
+        while pid:
+            pid, status = os.waitpid(-1, os.WNOHANG)
+            if pid == self.pid:
+                self._status = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else status >> 8
 
 
 class _SpawnedWorker:
@@ -105,15 +95,6 @@ def _become_new_interpreter(request: Start) -> None:
         instructions.seek(0)
         os.dup2(instructions.fileno(), 0)
     os.execv(sys.executable, _worker_command())
-
-
-def _children() -> List[int]:
-    found = []
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(pid))
-    return found
 
 
 def _next_message(control: Channel, host_pid: int, seconds: float) -> Any:

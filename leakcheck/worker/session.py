@@ -14,6 +14,7 @@ import pytest
 
 from leakcheck import options_table
 from leakcheck.protocol import (
+    QUIET_TRACKERS,
     STACKS_SIGNAL,
     Channel,
     ChannelClosedError,
@@ -23,14 +24,9 @@ from leakcheck.protocol import (
     Start,
     Warned,
 )
-from leakcheck.worker import fixtures, packages, preload, scenario
+from leakcheck.worker import fixtures, host_plugins, packages, preload, scenario
 from leakcheck.worker.leak import Leak
 
-# These act on the whole run, so they belong to the host alone.
-_HOST_PLUGINS = (
-    *("leakcheck", "leakcheck.plugin", "faulthandler", "timeout", "pytest_timeout", "pytest_cov"),
-    *("rerunfailures", "pytest_rerunfailures", "memray", "pytest_memray", "xdist.looponfail"),
-)
 # The plugins behind these also have fixtures, so they stay loaded with their options undone.
 _HOST_OPTIONS: Dict[str, Any] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin", "numprocesses", "deselect")),
@@ -83,7 +79,7 @@ class Worker:
 
         def import_unless_hosts(name: str, *args: Any, **kwargs: Any) -> None:
             """The user's `-p NAME` lifts our `-p no:NAME`."""
-            if name in _HOST_PLUGINS or name.partition(".")[0] in _HOST_PLUGINS:
+            if name in host_plugins.NAMES or name.partition(".")[0] in host_plugins.NAMES:
                 pluginmanager.set_blocked(name)
             elif not name.startswith("xdist") or importlib.util.find_spec("xdist"):
                 import_plugin(name, *args, **kwargs)
@@ -107,6 +103,7 @@ class Worker:
         request = self._request
         config.args = [request["path"]]
         config._leakcheck_run_folder = request["run_folder"]
+        host_plugins.lend_options(config, request["host_options"], request["host_flags"])
         for name, value in {**_HOST_OPTIONS, **request["options"]}.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
@@ -170,6 +167,10 @@ class Worker:
             )
             self._channel.send("warning", **warned)
 
+    def pytest_internalerror(self, excrepr: Any) -> bool:
+        print(_clipped(str(excrepr)), file=sys.stderr)  # the terminal's own writer is silenced
+        return True
+
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
         self._channel.send("interrupted", reason=excinfo.exconly())
 
@@ -219,8 +220,10 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
 
 def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
     folder = request["folder"]
-    preload.replace_environment(dict(request["environment"], TMPDIR=folder))
+    preload.replace_environment(dict(request["environment"], TMPDIR=request["tmpdir"]))
     tempfile.tempdir = None
+    # Given any warning option, pytest would stop showing deprecations.
+    sys.warnoptions = [option for option in sys.warnoptions if option != QUIET_TRACKERS]
     os.chdir(request["cwd"])
     extend_sys_path(request["sys_path"])
     stacks = os.open(os.path.join(folder, "stacks"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -232,9 +235,9 @@ def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
         sys.breakpointhook = _refuse_breakpoint
     channel = Channel.connect(request["endpoint"])
     preload.ImportGate(channel, loaded, _abandon).install()
-    args = [arg for name in _HOST_PLUGINS for arg in ("-p", "no:" + name)] + request["args"]
+    args = host_plugins.ARGS + request["args"]
     sys.argv = ["pytest", *request["args"]]
-    plugins = [Worker(request, channel), fixtures, *scenario.PLUGINS]
+    plugins = [Worker(request, channel), fixtures, host_plugins, *scenario.PLUGINS]
     try:
         pytest.main(args, plugins=plugins)
     finally:

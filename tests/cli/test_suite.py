@@ -59,7 +59,7 @@ def test_it_ends_with_the_known_leaks_and_their_cures(suite, site_packages, tmp_
     assert "1 known leak, going by the 2 fixtures" in summary
     assert "Hold the samples in a list" in summary
     assert "fixtures skipped" in summary
-    assert "could not import 'tensorflow'" in done.stdout
+    assert done.stdout.count("could not import 'tensorflow'") == 1
     results = json.loads((tmp_path / "out.json").read_text())["results"]
     assert f"{KNOWN_LEAK}::test_samples_in_a_list" in [result["id"] for result in results]
     assert sorted(shipped.rglob("*")) == before
