@@ -19,8 +19,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(
-    args: list[str], parser: pytest.Parser
+    early_config: pytest.Config, args: list[str], parser: pytest.Parser
 ) -> Generator[None, None, None]:
+    if any(arg.startswith("--leak") for arg in args):
+        from leakcheck.plugin.spaced_values import start_again_if_misread
+
+        start_again_if_misread(early_config, parser, args)
     yield
     if any(arg.startswith("--leak") for arg in args):
         from leakcheck.plugin.configuration import refuse_unknown_flags

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,6 @@ from leakcheck.report.files import check_writable
 from leakcheck.settings import SWITCH, OptionError, Settings, parse_options, parse_value
 from leakcheck.units import suggestion
 
-_INI_FILES = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
-_PATH_FLAGS = ("--leak-json", "--leak-report", "--leak-baseline", "--leak-python")
 # `--leak-all` runs hundreds of tests, so each gets a third of a scenario's time.
 _SWEEP: dict[str, Any] = {"is_swept": True, "max_seconds": 10.0}
 
@@ -133,16 +130,6 @@ class Configuration:
             flag, reason = options_table.flag_for(option), error.strerror or error
             raise pytest.UsageError(f"{flag}={given!r}: cannot write this file: {reason}") from None
         return path
-
-    def misplaced_rootdir(self) -> str | None:
-        """pytest picks its ini file before it knows our flags, and takes values for test paths."""
-        here = self._config.invocation_params.dir
-        if self._config.inipath or not any((here / name).exists() for name in _INI_FILES):
-            return None
-        for flag, value in pairwise(map(str, self._config.invocation_params.args)):
-            if flag in _PATH_FLAGS and not (here / value).resolve().is_relative_to(here):
-                return f"if pytest missed your ini file, write {flag}={value}, with the equals sign"
-        return None
 
     def _read_baseline(self) -> tuple[str | None, Baseline | None]:
         given = self._config.getoption("leak_baseline")

@@ -125,8 +125,6 @@ class Summary:
 
                 terminalreporter.section(f"why: {result.id}", sep="-")
                 terminalreporter.write_line(render(result.explanation))
-        if advice := self._configuration.misplaced_rootdir():
-            terminalreporter.write_line(f"leakcheck: {advice}", yellow=True)
         if self._write_error:
             terminalreporter.write_line(self._write_error, red=True)
 
