@@ -28,6 +28,10 @@ END_OF_OUTPUT = b"\0leakcheck: end of output\0"
 # A worker skips Python's exit handlers, so resource trackers would call its semaphores leaked.
 QUIET_TRACKERS = "ignore:resource_tracker"
 
+# The libraries that a launcher imports ahead. One of a family serves for any of it; other libraries
+# do not, since the order in which native code is loaded can matter.
+FAMILY_OF = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch", "jax": "jax"}
+
 # What a probe gives in place of a line where there was no Python frame.
 NO_LINE = "a native thread"
 
@@ -91,6 +95,7 @@ class Importing(TypedDict):
 
     library: str
     environment: Dict[str, str]
+    via: List[str]  # the packages whose code led to the import
     stale: bool  # the launcher's copy was imported under other conditions
 
 
@@ -259,4 +264,4 @@ def lasting_variables(environment: Mapping[str, str]) -> Dict[str, str]:
 def preloadable(module_name: str) -> Optional[str]:
     """The library that a module belongs to, if importing it is slow enough to do only once."""
     library = module_name.partition(".")[0]
-    return library if library in ("tensorflow", "keras") else None
+    return library if library in FAMILY_OF else None

@@ -18,27 +18,27 @@ import pytest
 
 from leakcheck.plugin import foreign
 from leakcheck.plugin.configuration import Configuration
+from leakcheck.plugin.import_history import ImportHistory
 from leakcheck.plugin.item import ScenarioItem
 from leakcheck.plugin.live import LiveLine
-from leakcheck.plugin.prediction import Prediction
 from leakcheck.plugin.summary import Summary
 from leakcheck.protocol import Message, Request
 from leakcheck.result import FAILING_VERDICTS
 from leakcheck.settings import Settings
-from leakcheck.supervisor.launchers import Launchers
+from leakcheck.supervisor.launchers import Launchers, Preload
 from leakcheck.supervisor.run import Run
 from leakcheck.supervisor.workers import Workers
 from leakcheck.worker.scenario import names_in_file
 
 _EXPLAINED = (*FAILING_VERDICTS, "fragmentation")
+_LOOK_AHEAD = 20  # scenarios; reading the code of each takes milliseconds
 _TERMINATED = 143  # what a shell reports after SIGTERM
 
 
 class Dispatcher:
     def __init__(self, config: pytest.Config, configuration: Configuration, summary: Summary):
         self._config, self._configuration, self._summary = config, configuration, summary
-        # Libraries that a file's scenarios imported by a name that could not be foreseen.
-        self._unforeseen: dict[Path, dict[str, str]] = {}
+        self._imports = ImportHistory()
 
     @cached_property
     def workers(self) -> Workers:
@@ -108,17 +108,14 @@ class Dispatcher:
     def run_until_called(self, item: ScenarioItem) -> None:
         self._summary.begin(item, item.measured)
         settings = self._configuration.settings_for(item)
-        self._start(item, settings, self._likely_library(item), fresh=False)
+        self._start(item, settings, self._imports.likely(item), fresh=False)
 
     def run_call(self, item: ScenarioItem) -> None:
         self._advance_call(item)
-        if item.run.restart:  # it changed the environment, and then imported the library
+        if item.run.restart:  # its import would not have gone as the launcher's did
             item.run.advance()
             self._start(item, self._configuration.settings_for(item), None, fresh=True)
             self._advance_call(item)
-        if item.run.imported and item.run.restart_stage != "start":
-            function = item.name.partition("[")[0]
-            self._unforeseen.setdefault(item.path, {})[function] = item.run.imported.library
 
     def explain(self, item: ScenarioItem) -> dict[str, Any] | None:
         result = item.run.result()
@@ -129,7 +126,7 @@ class Dispatcher:
         def rerun(settings: Settings, probe: Message | None) -> Run:
             request = self._request_for(item)
             request["probe"] = probe
-            library = self._likely_library(item)
+            library = self._imports.likely(item)
             for run in self.workers.attempts(request, item.nodeid, settings, library):
                 run.advance()
             return run
@@ -143,14 +140,14 @@ class Dispatcher:
 
     def _advance_call(self, item: ScenarioItem) -> None:
         live = LiveLine(self._config)
-        more_follow = item is not item.session.items[-1]
+        may_learn = not self._configuration.settings_for(item).env  # which no other would share
 
         def watch(run: Run) -> None:
-            nonlocal more_follow
+            nonlocal may_learn
             live.update(run.monitor)
-            if more_follow and run.imported and not run.restart:
-                more_follow = False
-                self.workers.warm_up(run)
+            if may_learn and run.imported and not run.restart and run.restart_stage != "start":
+                may_learn = False
+                self._learn_import(item, run.imported)
 
         try:
             item.run.advance("call", watch)
@@ -158,22 +155,21 @@ class Dispatcher:
             live.clear()
 
     def _start(
-        self, item: ScenarioItem, settings: Settings, library: str | None, fresh: bool
+        self, item: ScenarioItem, settings: Settings, library: Preload | str | None, fresh: bool
     ) -> None:
         request = self._request_for(item)
         for run in self.workers.attempts(request, item.nodeid, settings, library, fresh):
             item.run = run
             run.advance("setup")
 
-    def _likely_library(self, item: ScenarioItem) -> str | None:
-        seen = self._unforeseen.get(item.path, {})
-        library = seen.get(item.name.partition("[")[0])
-        if item.original is None:
-            return library
-        prediction = Prediction(item.original)
-        if prediction.is_opaque:
-            library = library or next(iter(seen.values()), None)
-        return prediction.library or library
+    def _learn_import(self, item: ScenarioItem, imported: Preload) -> None:
+        """If a scenario that is soon to run will do the same, load the library for it meanwhile."""
+        self._imports.record(item, imported)
+        items = item.session.items
+        following = items[items.index(item) + 1 :] if item in items else []
+        soon = [other for other in following if isinstance(other, ScenarioItem)][:_LOOK_AHEAD]
+        if any(self._imports.likely(other) == imported for other in soon):
+            self.workers.warm_up(item.run)
 
     def _request_for(self, item: ScenarioItem) -> Request:
         return self._request(item.path, names_in_file(item.original or item))

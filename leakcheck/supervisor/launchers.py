@@ -7,11 +7,11 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from leakcheck.protocol import Channel, ChannelClosedError, Launch
+from leakcheck.protocol import FAMILY_OF, Channel, ChannelClosedError, Launch
 from leakcheck.settings import Settings
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.output import Output
@@ -22,7 +22,7 @@ _BOOT = Path(folders.__file__).with_name("boot.py")
 # thread, which is most of what looks like TensorFlow warming up; this holds them to 2 KB. With no
 # cache at all, small blocks often get a hole 16 B too large, and a 32 B leak reads as 45 B.
 _SMALL_THREAD_CACHES = "glibc.malloc.tcache_count=3:glibc.malloc.tcache_max=120"
-_MOST_KEPT = 3  # one with TensorFlow loaded holds about 200 MB of its own
+_MOST_KEPT = 4  # a plain one, and one a family; with TensorFlow, one holds about 200 MB
 _EXIT_SECONDS = 10  # to kill a large tree of processes and remove its files
 
 
@@ -63,8 +63,15 @@ def worker_environment(
 
 @dataclass(frozen=True)
 class Preload:
-    library: str
+    """Equal to another if one launcher can serve for both."""
+
+    library: str = field(compare=False)
     environment: Mapping[str, str]  # as it stands when the scenario imports the library
+    via: Sequence[str] = field(default=(), compare=False)  # the packages that led to the import
+    family: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "family", FAMILY_OF[self.library])
 
 
 @dataclass(frozen=True)

@@ -198,7 +198,7 @@ class Run:
             self.stage = "teardown"
 
     def _consider_restart(self, importing: Importing) -> None:
-        self.imported = Preload(importing["library"], importing["environment"])
+        self.imported = Preload(importing["library"], importing["environment"], importing["via"])
         # Until set-up, only the test's module has run, which pytest imports often anyway.
         wasteful = self.stage == "start" and not self.launcher.has_library
         self.restart = importing["stale"] or (self._may_restart and wasteful)

@@ -20,19 +20,20 @@ class Workers:
         self._python, self._sys_path, self._sharing = python, sys_path, sharing
         self._fork = fork and sys.platform == "linux"
         self._imported_by_file: dict[str, Preload] = {}
-        self._may_preload = True
+        self._unforkable: set[str] = set()  # the families that a launcher could not load
 
     def attempts(
         self,
         request: Request,
         name: str,
         settings: Settings,
-        library: str | None = None,
+        library: Preload | str | None = None,
         fresh: bool = False,
     ) -> Iterator[Run]:
         """Yield a new worker, and then another if it gave way because of what it imports.
 
-        `library` is one that the scenario is likely to import; `fresh` forces a new interpreter.
+        `library` is the import that the scenario is likely to make;
+        `fresh` forces a new interpreter.
         """
         while True:
             run = self._start(request, name, settings, library, fresh)
@@ -48,25 +49,31 @@ class Workers:
     def warm_up(self, run: Run) -> None:
         """Once a worker has had to import a library itself, load it for the scenarios to come."""
         recipe = run.launcher.recipe
-        if run.imported and recipe.reusable and not recipe.preload and self._may_preload:
-            preload = Preload(run.imported.library, recipe.environment)
-            self.launchers.get(replace(recipe, preload=preload))
+        if run.imported and recipe.reusable and run.imported.family not in self._unforkable:
+            self.launchers.get(replace(recipe, preload=run.imported))
 
     def _start(
-        self, request: Request, name: str, settings: Settings, library: str | None, fresh: bool
+        self,
+        request: Request,
+        name: str,
+        settings: Settings,
+        library: Preload | str | None,
+        fresh: bool,
     ) -> Run:
         recipe = self._recipe(settings)
         if fresh or settings.env or not self._fork:
             recipe = replace(recipe, reusable=False)
-        elif self._may_preload:
-            guess = Preload(library, recipe.environment) if library else None
-            recipe = replace(recipe, preload=self._imported_by_file.get(request["path"], guess))
+        else:
+            guess = Preload(library, recipe.environment) if isinstance(library, str) else library
+            preload = self._imported_by_file.get(request["path"], guess)
+            if preload and preload.family not in self._unforkable:
+                recipe = replace(recipe, preload=preload)
         launcher = self.launchers.get(recipe)
         launcher.control()
         if recipe.preload and not launcher.has_library:
-            self._may_preload = False  # this launcher is spoilt, and the next would be too
+            self._unforkable.add(recipe.preload.family)  # the next launcher would be spoilt too
             return self._start(request, name, settings, None, fresh)
-        may_restart = recipe.reusable and self._may_preload
+        may_restart = recipe.reusable and request["path"] not in self._imported_by_file
         return Run(launcher, request, name, settings, self._sharing, may_restart)
 
     def _recipe(self, settings: Settings) -> Recipe:

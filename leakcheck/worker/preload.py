@@ -12,10 +12,11 @@ import importlib.util
 import os
 import sys
 import time
+import traceback
 from types import ModuleType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
-from leakcheck.protocol import Channel, Importing, lasting_variables, preloadable
+from leakcheck.protocol import FAMILY_OF, Channel, Importing, lasting_variables, preloadable
 
 # Arrow's allocator starts this thread at import, and works on without it after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -24,6 +25,7 @@ _THREAD_EXIT_SECONDS = 0.5
 
 
 class Loaded(NamedTuple):
+    library: str
     modules: Dict[str, ModuleType]
     environment: Dict[str, str]  # as it was before the import
     changes: Dict[str, str]  # what the import did to it
@@ -42,7 +44,7 @@ def load(library: str, environment: Dict[str, str]) -> Optional[Loaded]:
         return None
     modules = {name: sys.modules.pop(name) for name in list(sys.modules) if preloadable(name)}
     changes = {name: value for name, value in os.environ.items() if environment.get(name) != value}
-    return Loaded(modules, environment, changes)
+    return Loaded(library, modules, environment, changes)
 
 
 def _import_quickly(library: str) -> None:
@@ -125,6 +127,8 @@ class ImportGate:
         if self._loaded:
             sys.modules.update(self._loaded.modules)
             os.environ.update(self._loaded.changes)
+            if "torch" in self._loaded.modules:
+                self._loaded.modules["torch"].default_generator.seed()  # as NumPy's above
         try:
             _import_quickly(name)
         finally:
@@ -138,7 +142,12 @@ class ImportGate:
             ours = self._loaded.modules.get(placeholder.__name__, placeholder).__spec__
             wanted = placeholder.__spec__
             moved = bool(ours and wanted and ours.origin != wanted.origin)
-            stale = moved or environment != self._loaded.environment
-        importing = Importing(library=placeholder.__name__, environment=environment, stale=stale)
+            is_other = FAMILY_OF[placeholder.__name__] != FAMILY_OF[self._loaded.library]
+            stale = is_other or moved or environment != self._loaded.environment
+        frames = traceback.walk_stack(sys._getframe())
+        via = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
+        importing = Importing(
+            library=placeholder.__name__, environment=environment, via=sorted(via), stale=stale
+        )
         if self._channel.ask("importing", **importing)["restart"]:
             self._abandon()

@@ -1,0 +1,117 @@
+"""A slow library is imported once a run, however a scenario's imports are written."""
+
+import importlib.util
+import os
+import sys
+
+import pytest
+
+# Stands in for a library's slow import, and notes which process ran it.
+LIBRARY = """
+IMPORTED_IN, FLAVOUR = os.getpid(), os.environ.get("FLAVOUR")
+"""
+
+CHECK = """
+@pytest.fixture(autouse=True)
+def note(leak, request, record_property):
+    with open("setups", "a") as setups:
+        print(request.node.name, file=setups)
+    with leak.peak("1 GB"):
+        yield
+    loaded = [sys.modules[name] for name in ("tensorflow", "jax") if name in sys.modules]
+    with open("seen", "a") as seen:
+        for library in loaded:
+            how = "itself" if library.IMPORTED_IN == os.getpid() else "forked"
+            print(request.node.name, library.__name__, how, library.FLAVOUR, file=seen)
+"""
+
+SCENARIOS = """
+import importlib, runpy
+
+def test_in_the_body(): import tensorflow
+def test_through_a_module(): import direct
+def test_through_a_package(): from package.inner import leaf
+def test_another_library(): import jax
+
+@pytest.mark.parametrize("name", ["direct", "jax"])
+def test_by_a_parameter(name): importlib.import_module(name)
+
+@pytest.mark.parametrize("path", ["direct.py"])
+def test_by_a_path(path): runpy.run_path(path)
+
+def test_computed_first(): importlib.import_module("tcerid"[::-1])
+def test_computed_second(): importlib.import_module("wolfrosnet"[::-1])
+def test_computed_otherwise(): importlib.import_module("xaj"[::-1])
+
+def test_installed_first(): import installed
+def test_installed_second(): import installed
+
+def test_variable_first(): import flavoured
+def test_variable_second(): import flavoured
+def test_after_a_variable(): import direct
+"""
+
+
+@pytest.fixture(scope="module")
+def seen(shared_project):
+    project = shared_project
+    for library in ("tensorflow", "jax"):
+        project.write(LIBRARY, f"libraries/{library}.py")
+    project.write("import tensorflow", "direct.py")
+    project.write("from . import sibling", "package/inner/leaf.py")
+    project.write("from tensorflow import FLAVOUR", "package/inner/sibling.py")
+    project.write("os.environ['FLAVOUR'] = 'mint'\nimport tensorflow", "flavoured.py")
+    site = "user/lib/python{}.{}/site-packages".format(*sys.version_info)
+    project.write("import tensorflow", f"{site}/installed.py")
+    path = os.pathsep.join(str(project.folder / folder) for folder in ("libraries", site))
+    run = project.write(CHECK + SCENARIOS).run(
+        PYTHONPATH=os.pathsep.join([path, os.environ.get("PYTHONPATH", "")]),
+        PYTHONUSERBASE=str(project.folder / "user"),
+    )
+    assert run.status == 0, run.output
+    lines = (project.folder / "seen").read_text().splitlines()
+    return dict(line.removeprefix("test_").split(" ", 1) for line in lines)
+
+
+def test_imports_that_the_code_shows_are_made_ahead(seen):
+    names = ["in_the_body", "through_a_module", "through_a_package", "by_a_parameter[direct]"]
+    for name in [*names, "by_a_path[direct.py]", "after_a_variable"]:
+        assert seen[name] == "tensorflow forked None", name
+    assert seen["another_library"] == seen["by_a_parameter[jax]"] == "jax forked None"
+
+
+@pytest.mark.parametrize(
+    ("kind", "flavour"), [("computed", None), ("installed", None), ("variable", "mint")]
+)
+def test_the_rest_are_learnt_from_the_first_worker(seen, kind, flavour):
+    assert seen[f"{kind}_first"] == f"tensorflow itself {flavour}"
+    assert seen[f"{kind}_second"] == f"tensorflow forked {flavour}"
+
+
+def test_only_a_wrong_guess_starts_again_and_it_never_sees_the_wrong_library(seen, shared_project):
+    assert seen["computed_otherwise"] == "jax itself None"
+    setups = (shared_project.folder / "setups").read_text().split()
+    assert {name for name in setups if setups.count(name) > 1} == {"test_computed_otherwise"}
+
+
+REAL = {
+    "torch": "torch.ones(300, 300) @ torch.ones(300, 300); drawn = torch.rand(1).item()",
+    "jax": "(jax.numpy.ones((300, 300)) ** 2).block_until_ready(); drawn = n",
+}
+
+
+@pytest.mark.parametrize("library", REAL)
+def test_a_real_library_works_after_the_fork_and_draws_new_numbers(project, library):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    run = project.write(f"""
+        @pytest.mark.parametrize("n", range(2))
+        @pytest.mark.leak(timeout=100)
+        def test_it(leak, n):
+            assert "{library}" not in sys.modules and "/{library}" in open("/proc/self/maps").read()
+            import {library}
+            with leak.peak("1 GB"):
+                {REAL[library]}
+            open(f"drawn {{drawn}}", "x").close()
+    """).run()
+    assert run.status == 0, run.output
