@@ -3,17 +3,22 @@
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
-FAILING_VERDICTS = ("leak", "over_budget")
+from leakcheck.verdicts import FAILING, Verdict
+
+FAILING_VERDICTS = FAILING
 
 
 @dataclass(repr=False)
 class Result:
     id: str
     outcome: str | None = None
-    verdict: str | None = None
+    verdict: Verdict | None = None
     signal: str | None = None
+    loop: str | None = None  # of a script, the one that was judged
     iterations: int | None = None
     epochs: int | None = None
+    epoch_length: float | None = None  # in iterations, as seen or as the input states
+    unreached: dict[str, int] = field(default_factory=dict)  # what a pass should have covered
     period: int | None = None  # iterations between the samples that were compared, if aligned
     judged_from: int | None = None  # earlier iterations were warm-up
     seconds: float | None = None
@@ -26,6 +31,8 @@ class Result:
     resolution: float | None = None
     level: float | None = None  # how far memory rose before it levelled off
     epoch_slope: float | None = None  # growth within an epoch that is freed at its end
+    epoch_growth: float | None = None  # a leak's size, where it comes once an epoch
+    epoch_part: str | None = None  # of a Keras epoch, in which a leak grows
     collected: float | None = None  # what a typical garbage collection frees
     peak: float | None = None
     max_peak: float | None = None

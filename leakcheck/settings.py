@@ -7,19 +7,12 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from leakcheck import units
+from leakcheck import units, verdicts
 from leakcheck.result import Result
 from leakcheck.signals import OPTIONS as SIGNALS
 
-VERDICTS = (
-    "flat",
-    "bounded",
-    "within_budget",
-    "fragmentation",
-    "inconclusive",
-    "over_budget",
-    "leak",
-)
+DEFAULT_SECONDS = 30.0
+_VERDICTS = tuple(verdicts.TABLE)
 _MOST_ITERATIONS = 10**15  # keeps every sum of counts within the shared 64-bit counter
 
 
@@ -34,7 +27,7 @@ class Settings:
     iterations: int | None = None
     min_iterations: int | None = None
     warmup: int = 0
-    max_seconds: float = 30.0
+    max_seconds: float | None = None  # only the default may stretch
     timeout: float = 300.0
     max_memory: float | None = None
     signals: tuple[str, ...] = SIGNALS
@@ -48,6 +41,10 @@ class Settings:
     strict: bool = False
     explain_command: str | None = None  # to suggest after a failure
     baseline: Result | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self.max_seconds or DEFAULT_SECONDS
 
     def __post_init__(self) -> None:
         if self.expect and self.leaks_on:
@@ -154,7 +151,7 @@ _OPTIONS: dict[str, Form] = {
     "gc": (lambda value: _choice(value, ("collect", "off")), "'collect' or 'off'"),
     "fixtures": (lambda value: _choice(value, ("once", "each")), "'once' or 'each'"),
     "env": (_variables, "a dict of variables ({'MALLOC_ARENA_MAX': '2'})"),
-    "expect": (lambda value: _choice(value, VERDICTS), "one of " + ", ".join(VERDICTS)),
+    "expect": (lambda value: _choice(value, _VERDICTS), "one of " + ", ".join(_VERDICTS)),
     "leaks_on": (_requirements, "requirement strings ('tensorflow<1.3')"),
     "source": (_text, "the report's URL"),
 }

@@ -161,3 +161,9 @@ def format_seconds(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {unit}"
     return f"{seconds:.0f} s" if seconds >= 10 else f"{round(seconds, 3):.2g} s"
+
+
+def suggested_seconds(needed: float) -> float:
+    """A budget for a user to type: a fifth more, since the next run may be slower, and round."""
+    unit = 10.0 ** (math.floor(math.log10(1.2 * needed)) - 1)
+    return float(f"{math.ceil(1.2 * needed / unit) * unit:.2g}")

@@ -1,87 +1,97 @@
 """Which samples can be compared, what limit applies to them, and each signal's trend."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
+from statistics import median
 
 import numpy as np
 
-from leakcheck.analysis.fit import Array, fit_line, without_one_off_drop
+from leakcheck import signals
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.ends import EndsTrend
+from leakcheck.analysis.fit import Array, without_one_off_drop
 from leakcheck.analysis.model import Budget, Sample
-from leakcheck.analysis.trend import FEWEST_SAMPLES, CountTrend, Trend, later_half
-from leakcheck.signals import COUNTS
+from leakcheck.analysis.trend import CountTrend, Trend
 from leakcheck.units import Rate
 
-# 16 B is half of glibc's smallest chunk, so one lost allocation an iteration is caught. The hourly
-# term keeps slow steps from failing over growth that no job would notice.
-DEFAULT_LIMIT = Rate(per_iteration=16, per_second=100e6 / 3600)
-# TensorFlow 2.14 and later lose about 700 B at each end of a dataset.
-EPOCH_ALLOWANCE = 1024
-HEAP_GRAIN = 1024  # the loop's own integers and messages come and go
-RSS_GRAIN = 256 * 1024  # a few thread stacks, or one step of malloc's top padding
-_FEWEST_EPOCHS = 6  # with fewer in the whole budget, sampling only at their ends says too little
-_FEWEST_IN_EPOCH = 5  # fewer rising samples are a buffer filling at the epoch's start
+_QUICKEST_STEP = 1e-9  # seconds; keeps a clock that has not moved out of a divisor
 
 
 class Evidence:
-    def __init__(self, samples: Sequence[Sample], budget: Budget, final: bool = False) -> None:
+    def __init__(self, samples: Sequence[Sample], budget: Budget) -> None:
         self.samples, self.budget, self.settings = samples, budget, budget.settings
         self.last = samples[-1]
-        self._final = final
-
-    @cached_property
-    def _restart_length(self) -> float | None:
-        ends = [sample for sample in self.samples if sample.epoch_end]
-        return ends[-1].iteration / ends[-1].epochs if ends else None
-
-    @cached_property
-    def epoch_length(self) -> float | None:
-        return self.budget.period or self._restart_length
-
-    @cached_property
-    def recent_step_seconds(self) -> float:
-        earlier = [s for s in self.samples if s.iteration <= self.last.iteration / 2]
-        return _step_seconds(earlier[-1], self.last) if earlier and self.last.iteration else 0.0
-
-    @cached_property
-    def aligns(self) -> bool:
-        """Whether to compare only samples at one point of the epoch, where buffers are alike."""
-        if self.epoch_length is None:
-            return False
-        needed = self.settings.warmup + _FEWEST_EPOCHS * self.epoch_length
-        if self.last.iteration >= needed:
-            return True
-        if self.settings.iterations:
-            return self.settings.iterations >= needed
-        return needed * self.recent_step_seconds <= self.settings.max_seconds
-
-    def is_aligned(self, sample: Sample) -> bool:
-        period = self.budget.period
-        return sample.iteration % period == self.budget.phase if period else sample.epoch_end
+        self._trends: dict[str, Trend] = {}
 
     @cached_property
     def judged(self) -> list[Sample]:
         # Of two samples at one iteration, the later is at the epoch's end.
         unique = {s.iteration: s for s in self.samples if s.iteration > self.settings.warmup}
-        aligned = [s for s in unique.values() if self.is_aligned(s)] if self.aligns else None
-        if aligned is None or (self._final and len(aligned) < FEWEST_SAMPLES):
-            return list(unique.values())
-        return aligned
+        return list(unique.values())
 
     @cached_property
-    def x(self) -> Array:
-        return np.array([s.iteration - self.settings.warmup for s in self.judged], dtype=float)
+    def ends(self) -> list[Sample]:
+        """The judged samples at one point of the epoch, where buffers are equally full."""
+        period, phase = self.budget.period, self.budget.phase
+        ends = [
+            s for s in self.judged if (s.iteration % period == phase if period else s.epoch_end)
+        ]
+        is_stale = ends and 2 * ends[-1].iteration < self.last.iteration
+        return [] if is_stale else ends
+
+    @property
+    def aligns(self) -> bool:
+        """Whether there are so many ends that no other samples are needed."""
+        return len(self.ends) >= th.ALIGNED_SAMPLES
+
+    @property
+    def epochs(self) -> int:
+        """How many of the input's epochs have ended."""
+        stated = self.budget.epochs
+        if stated.is_period and stated.length:
+            return self.last.iteration // stated.length
+        return self.last.epochs
 
     @cached_property
-    def window(self) -> list[Sample]:
-        return self.judged[later_half(self.x) :] if self.judged else []
+    def epoch_length(self) -> float | None:
+        """Of the input's epochs: as they were seen to be, or else as it states."""
+        end = next((sample for sample in reversed(self.samples) if sample.epoch_end), None)
+        if end is None or self.budget.epochs.is_period:
+            return self.budget.epochs.length
+        return end.iteration / end.epochs
 
-    def series(self, name: str) -> Array:
-        values = np.array([sample.values[name] for sample in self.judged], dtype=float)
-        return without_one_off_drop(values) if name in ("rss", "outside") else values
+    @property
+    def period(self) -> float | None:
+        """The iterations from one point of the epoch to the same point of the next."""
+        return self.budget.period or self.epoch_length
+
+    @cached_property
+    def _recent_strides(self) -> list[tuple[Sample, Sample, int]]:
+        return [
+            (before, after, after.iteration - before.iteration)
+            for before, after in pairwise(self.samples)
+            if after.iteration > max(before.iteration, self.last.iteration / 2)
+        ]
 
     @cached_property
     def step_seconds(self) -> float:
-        return _step_seconds(self.window[0], self.window[-1])
+        """A typical step's own time. The median leaves out stalls."""
+        own = [
+            (after.seconds - after.queued - before.seconds + before.queued) / steps
+            for before, after, steps in self._recent_strides
+        ]
+        return max(median(own or [0.0]), _QUICKEST_STEP)
+
+    @cached_property
+    def pace(self) -> float:
+        """The time that a typical step takes by the clock, with its share of the sampling."""
+        taken = [(b.elapsed - a.elapsed) / steps for a, b, steps in self._recent_strides]
+        return max(median(taken or [0.0]), _QUICKEST_STEP)
+
+    def reach(self, seconds: float) -> float:
+        """The iteration at which the run will be that many seconds old."""
+        return self.last.iteration + (seconds - self.last.elapsed) / self.pace
 
     @cached_property
     def limit(self) -> float:
@@ -90,56 +100,101 @@ class Evidence:
     def limit_at(self, step_seconds: float) -> float:
         if self.settings.max_slope is not None:
             return self.settings.max_slope.at(step_seconds)
-        limit = DEFAULT_LIMIT.at(step_seconds)
-        if self.budget.loses_bytes_each_epoch and (
-            length := self._restart_length or self.budget.period
-        ):
-            limit += EPOCH_ALLOWANCE / length
-        return limit
+        return th.DEFAULT_LIMIT.at(step_seconds) + self.epoch_allowance
+
+    @property
+    def epoch_allowance(self) -> float:
+        if self.settings.max_slope is not None or not (self.epochs and self.epoch_length):
+            return 0.0
+        return self.budget.epochs.dataset_ends * th.DATASET_END_BYTES / self.epoch_length
+
+    @property
+    def grown(self) -> float:
+        first, last = self.samples[0].values, self.last.values
+        return max(last.get(name, 0) - first.get(name, 0) for name in ("rss", "heap"))
 
     @cached_property
     def memory(self) -> dict[str, Trend]:
-        """The signals in bytes that are judged. Free pages inside malloc are not a leak."""
-        wanted = self.settings.signals
-        if "heap" in wanted and "heap" in self.last.values:
-            names = ["heap", "outside"] if "rss" in wanted else ["heap"]
+        """The signals in bytes that are judged. RSS stands in for its parts where they are not."""
+        wanted = [n for n in self._wanted(signals.BYTE_SIGNALS) if signals.TABLE[n].is_memory]
+        if "heap" in wanted:
+            names = [name for name in wanted if name != "rss"]
         else:
-            names = ["rss"] if "rss" in wanted or "heap" in wanted else []
+            stands_in = ["rss"] if {"rss", "heap"} & {*self.settings.signals} else []
+            names = stands_in + [name for name in wanted if signals.TABLE[name].option != "rss"]
         return {name: self.trend(name) for name in names}
 
     @cached_property
+    def reserved(self) -> dict[str, Trend]:
+        """The signals in bytes that cost no RAM. They can convict, but have no part in a pass."""
+        wanted = self._wanted(signals.BYTE_SIGNALS)
+        return {name: self.trend(name) for name in wanted if not signals.TABLE[name].is_memory}
+
+    @cached_property
     def counts(self) -> dict[str, Trend]:
-        names = [name for name in COUNTS if name in self.settings.signals] + [*self.budget.tracked]
-        return {name: self.trend(name) for name in names if name in self.last.values}
+        return {
+            name: self.trend(name) for name in [*self._wanted(signals.COUNTS), *self.budget.tracked]
+        }
+
+    @property
+    def trends(self) -> dict[str, Trend]:
+        return self.memory | self.counts
 
     def trend(self, name: str) -> Trend:
-        x, y = self.x, self.series(name)
-        if name in COUNTS or self.budget.tracked.get(name) == Rate():
-            return CountTrend(x, y)
-        if name in self.budget.tracked:
-            return Trend(x, y, self.budget.tracked[name].at(self.step_seconds), may_shrink=True)
-        if name == "heap":
-            return Trend(x, y, self.limit, HEAP_GRAIN)
-        return Trend(x, y, self.limit, RSS_GRAIN, may_shrink=name == "outside")
+        if name not in self._trends:
+            views = list(self._views(name))
+            self._trends[name] = views[0] if len(views) == 1 else _clearest(views)
+        return self._trends[name]
 
-    def growth_within_epoch(self) -> float | None:
-        """The rate at which memory climbs through the second epoch, if its end takes it back."""
-        ends = [s for s in self.samples if s.iteration and self.is_aligned(s)]
-        if not self.aligns or len(ends) < 2 or not self.epoch_length:
-            return None
-        start, end = ends[:2]
-        inside = [s for s in self.samples if start.iteration < s.iteration < end.iteration]
-        if len(inside) < _FEWEST_IN_EPOCH:
-            return None
-        x = np.array([sample.iteration for sample in inside], dtype=float)
-        for name in self.memory:
-            y = np.array([sample.values[name] for sample in inside], dtype=float)
-            fit = fit_line(x, y)
-            climbs = bool(np.all(np.diff(y) > self.limit * np.diff(x))) and fit.low > self.limit
-            if climbs and end.values[name] - start.values[name] < (y[-1] - y[0]) / 2:
-                return fit.slope
-        return None
+    def is_at_ends(self, trend: Trend) -> bool:
+        return len(trend.x) == len(self.ends)
+
+    def is_current(self, trend: Trend) -> bool:
+        return bool(trend.x[-1] + self.settings.warmup == self.last.iteration)
+
+    def _wanted(self, names: Sequence[str]) -> list[str]:
+        return [
+            name
+            for name in names
+            if name in self.last.values
+            and name not in self.budget.tracked
+            and signals.TABLE[name].option in self.settings.signals
+        ]
+
+    def _views(self, name: str) -> Iterator[Trend]:
+        """The ends of epochs come first: what an epoch fills and empties does not show there."""
+        ends = self.ends
+        if self.aligns:
+            yield self._trend_over(ends, name)
+            return
+        everywhere = self._trend_over(self.judged, name, self.period if ends else None)
+        if len(ends) >= 2:
+            yield EndsTrend(self._x(ends), self._y(ends, name), everywhere)
+        if len(ends) >= th.ENDS_FOR_A_LINE:
+            yield self._trend_over(ends, name)
+        yield everywhere
+
+    def _trend_over(self, samples: list[Sample], name: str, epoch: float | None = None) -> Trend:
+        x, y = self._x(samples), self._y(samples, name)
+        tracked, signal = self.budget.tracked.get(name), signals.TABLE.get(name)
+        if tracked is not None and tracked != Rate():
+            return Trend(x, y, tracked.at(self.step_seconds), may_shrink=True, epoch=epoch)
+        if tracked is not None or signal is None or signal.unit == "count":
+            return CountTrend(x, y, epoch)
+        if signal.is_resident:
+            y = without_one_off_drop(y)
+        return Trend(x, y, self.limit, signal.grain, signal.may_shrink, epoch)
+
+    def _x(self, samples: list[Sample]) -> Array:
+        return np.array([s.iteration - self.settings.warmup for s in samples], dtype=float)
+
+    @staticmethod
+    def _y(samples: list[Sample], name: str) -> Array:
+        return np.array([sample.values.get(name, 0) for sample in samples], dtype=float)
 
 
-def _step_seconds(first: Sample, last: Sample) -> float:
-    return (last.seconds - first.seconds) / max(last.iteration - first.iteration, 1)
+def _clearest(views: list[Trend]) -> Trend:
+    """The first view of a signal that is clear, or else the one with the least doubt."""
+    unclear = (view for view in views if not isinstance(view, EndsTrend) or view.is_slowing)
+    clear = next((view for view in views if view.is_level or view.is_leaking), None)
+    return clear or min(unclear, key=lambda view: view.fit.margin)

@@ -1,18 +1,18 @@
 """A straight line through noisy samples, and how far its slope can be trusted."""
 
+import functools
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leakcheck.analysis import thresholds as th
+
 Array = NDArray[np.float64]
 
-_Z = 2.576  # the interval is 99%, because it is looked at after every sample
 _MAD_TO_SIGMA = 1.4826
-_SPIKE_SIGMAS = 6  # normal noise never gets this far from both its neighbours
-_MOST_SPIKES = 1 / 6  # any more are the noise itself
-_ONE_OFF_RATIO = 4  # a drop this many times any other is an event, not noise
+_RANDOM_WALK = 0.999  # the correlation that stands for one; at 1 the covariance has no scale
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,31 @@ class Fit:
     margin: float
     intercept: float
     noise: float  # the usual scatter around the line
+    # A rate of rare events is known to within a factor, as any count is, and not a difference.
+    in_lumps: bool = False
 
     @property
     def low(self) -> float:
-        return self.slope - self.margin
+        return self.slope / self._factor if self.in_lumps else self.slope - self.margin
 
     @property
     def high(self) -> float:
-        return self.slope + self.margin
+        return self.slope * self._factor if self.in_lumps else self.slope + self.margin
+
+    @property
+    def _factor(self) -> float:
+        return math.exp(min(self.margin / self.slope, th.Z))  # at its widest for a single event
 
 
 def median(values: Array) -> float:
     """A tenth of the cost of np.median on a few values, and the loop waits for this."""
     ordered = np.sort(values)
     return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def scatter(values: Array) -> float:
+    """The standard deviation that the values would have without their outliers."""
+    return _MAD_TO_SIGMA * median(np.abs(values - median(values)))
 
 
 def fit_line(x: Array, y: Array) -> Fit:
@@ -52,8 +63,8 @@ def _without_spikes(residuals: Array, noise: float) -> Array:
     """Flatten lone outliers, such as a sample that caught a buffer in flight. Steps stay."""
     before, here, after = residuals[:-2], residuals[1:-1], residuals[2:]
     between = np.clip(here, np.minimum(before, after), np.maximum(before, after))
-    spikes = np.abs(here - between) > _SPIKE_SIGMAS * noise
-    if spikes.sum() > _MOST_SPIKES * len(residuals):
+    spikes = np.abs(here - between) > th.SPIKE_SIGMAS * noise
+    if spikes.sum() > th.MOST_SPIKES * len(residuals):
         return residuals
     return np.concatenate([residuals[:1], np.where(spikes, between, here), residuals[-1:]])
 
@@ -64,24 +75,45 @@ def _margin(x: Array, residuals: Array) -> float:
     squares = float(centred @ centred)
     if count < 3 or squares == 0:
         return 0.0
-    # Memory wanders, so neighbouring samples repeat each other and count for less.
-    correlation = min(max(float(centred[1:] @ centred[:-1]) / squares + 2 / count, 0.0), 0.9)
-    independent = count * (1 - correlation) / (1 + correlation)
+    # Memory wanders, so neighbouring samples repeat each other. Take the most that they may do so.
+    correlation = float(centred[1:] @ centred[:-1]) / squares
+    correlation += th.CORRELATION_BIAS / count + th.CORRELATION_SIGMAS / math.sqrt(count)
     spread = x - x.mean()
-    error = math.sqrt(squares / (count - 2) * count / independent / float(spread @ spread))
-    return _student_t(max(independent - 2, 3)) * error
+    widening = _widening(count, min(max(round(correlation, 2), 0.0), _RANDOM_WALK))
+    return widening * math.sqrt(squares / float(spread @ spread))
+
+
+@functools.lru_cache(maxsize=4096)
+def _widening(count: int, correlation: float) -> float:
+    """From the residuals' size to the slope's margin, for first-order autoregressive noise.
+
+    Such noise tilts the line, and so leaves smaller residuals than independent noise would. The
+    degrees of freedom are Satterthwaite's.
+    """
+    index = np.arange(count)
+    covariance = correlation ** np.abs(index - index[:, None])
+    tilt = index - index.mean()
+    tilt /= math.sqrt(tilt @ tilt)
+    # Projecting out the mean and the tilt by hand keeps this quadratic, and off BLAS's threads.
+    tilted = (covariance * tilt).sum(axis=1)
+    left = covariance - covariance.mean(axis=0) - np.outer(tilt, tilted)
+    left = left - left.mean(axis=1, keepdims=True) - np.outer((left * tilt).sum(axis=1), tilt)
+    squares = float(np.trace(left))
+    freedom = squares**2 / float((left * left).sum())
+    return _student_t(max(freedom, 2)) * math.sqrt(float(tilt @ tilted) / squares)
 
 
 def _student_t(freedom: float) -> float:
     """The Cornish-Fisher expansion of the t quantile (Abramowitz and Stegun 26.7.5)."""
-    return _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
+    z = th.Z
+    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
 
 
 def lump_margin(x: Array, y: Array) -> float:
     """The margin of a mean rate whose growth comes in random lumps, which a line understates."""
     span = float(x[-1] - x[0])
     surprises = np.diff(y) - np.diff(x) * (y[-1] - y[0]) / span
-    return _Z * math.sqrt(float(surprises @ surprises)) / span
+    return th.Z * math.sqrt(float(surprises @ surprises)) / span
 
 
 def without_one_off_drop(y: Array) -> Array:
@@ -93,6 +125,6 @@ def without_one_off_drop(y: Array) -> Array:
     at = int(steps.argmin())
     usual = median(np.abs(steps))
     undoes_spike = at > 0 and steps[at - 1] > -deepest / 2
-    if undoes_spike or deepest >= _ONE_OFF_RATIO * min(next_deepest, -usual):
+    if undoes_spike or deepest >= th.ONE_OFF_RATIO * min(next_deepest, -usual):
         return y
     return np.concatenate([y[: at + 1] + deepest - median(steps), y[at + 1 :]])

@@ -1,23 +1,23 @@
 """A verdict, with the figures that go with it."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 
+from leakcheck import signals
+from leakcheck.analysis import epochs, patience
+from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Fit
+from leakcheck.verdicts import Verdict
 
-_BOUNDED_BYTES = 64 * 1024  # less than this is a few interned names and lazy imports
-_FIRST_RSS_BYTES = 1e6  # the same for RSS, which also has the stacks of new threads
-_FIRST_STEP_BYTES = 32e6  # a first step may take this to start a runtime; more is a buffer
-_HIDDEN_IN_FREE_PAGES = 4e6  # what an allocator's free pages can absorb before RSS moves
-# A leak exactly at the limit is a toss-up, and a limit by time moves with the machine's load.
-_HEADROOM, _HEADROOM_BY_TIME = 1.15, 1.5
+Doubt = Literal["slowing", "shrinking", "lumps", "noise"]
 
 
 @dataclass(frozen=True)
 class Judgement:
-    verdict: str | None  # None if the run was too short to judge
+    verdict: Verdict | None  # None if the run was too short to judge
     signal: str | None = None
     growth: Fit | None = None  # of memory, in bytes an iteration
     fits: dict[str, Fit] = field(default_factory=dict)
@@ -28,42 +28,71 @@ class Judgement:
     judged_from: int | None = None
     period: int | None = None  # between the samples that were compared, if they were aligned
     cut_short: bool = False  # by the budget or a ceiling, while it may still have been filling
+    culprit: str | None = None  # the row of `fits` that `signal` stands for
+    once_an_epoch: bool = False  # the growth comes at an epoch's end, and not with its steps
+    doubt: Doubt | None = None  # what made it inconclusive
+    unreached: dict[str, int] = field(default_factory=dict)  # what a pass should have covered
+    hourly: float | None = None  # bytes, where a pass had clear growth under the limit
 
 
-def signal_name(name: str) -> str:
-    return "rss" if name == "outside" else name
+def _blaming(judgement: Judgement, evidence: Evidence, name: str) -> Judgement:
+    signal = None if name in evidence.budget.tracked else signals.TABLE.get(name)
+    return replace(judgement, signal=(signal and signal.option) or name, culprit=name)
 
 
-def _measured(evidence: Evidence, verdict: str) -> Judgement:
-    fits = {name: evidence.trend(name).fit for name in evidence.last.values}
+def _measured(evidence: Evidence, verdict: Verdict, about: str) -> Judgement:
+    trend = evidence.trend(about)
     return Judgement(
         verdict,
-        fits=fits,
+        fits={name: evidence.trend(name).fit for name in evidence.last.values},
         limit=evidence.limit,
-        judged_from=evidence.window[0].iteration,
-        period=round(evidence.epoch_length or 0) if evidence.aligns else None,
+        judged_from=int(trend.x[trend.start]) + evidence.settings.warmup,
+        period=round(evidence.period or 0) if evidence.is_at_ends(trend) else None,
     )
 
 
 def leaking_judgement(evidence: Evidence, leaking: list[str]) -> Judgement:
-    measured = _measured(evidence, "leak")
-    trends = evidence.memory | evidence.counts
-    fits = measured.fits | {name: trends[name].growth for name in leaking}
-    memory = sorted((n for n in leaking if n in evidence.memory), key=lambda n: -fits[n].slope)
-    growth = fits[memory[0] if memory else next(iter(evidence.memory), "rss")]
-    if len(memory) > 1:  # the heap and what lies outside it have no byte in common
-        other = fits[memory[1]]
-        growth = replace(
-            growth, slope=growth.slope + other.slope, margin=growth.margin + other.margin
-        )
-    # Each of these brings the later ones, and bytes, with it. A mapping is explained by its bytes.
-    causes = [name for name in ("children", "threads", "fds") if name in leaking]
-    culprit = (causes + memory + leaking)[0]
-    return replace(measured, signal=signal_name(culprit), growth=growth, fits=fits)
+    growths = {name: evidence.trend(name).growth for name in leaking}
+    blamed, growth = _blamed_bytes(
+        {n: fit for n, fit in growths.items() if n in evidence.memory or n in evidence.reserved}
+    )
+    # A handle brings the later ones, and bytes, with it. A mapping is explained by its bytes.
+    culprit = next((name for name in patience.HANDLES if name in leaking), blamed or leaking[0])
+    measured = _measured(evidence, "leak", culprit)
+    fits = measured.fits | growths
+    return replace(
+        _blaming(measured, evidence, culprit),
+        growth=growth or fits[next(iter(evidence.memory), "rss")],
+        fits=fits,
+        once_an_epoch=epochs.comes_once_an_epoch(evidence, culprit, fits[culprit].slope),
+    )
+
+
+def _blamed_bytes(growths: dict[str, Fit]) -> tuple[str | None, Fit | None]:
+    """The signal in bytes that a leak is put down to, and the leak's rate."""
+    by_rate = sorted(growths, key=lambda name: -growths[name].slope)
+    if not by_rate:
+        return None, None
+    parts = [name for name in by_rate if signals.TABLE[name].adds_up or name == "rss"]
+    slope = sum(growths[name].slope for name in parts)
+    if growths[by_rate[0]].slope > th.SEEN_AGAIN * slope:
+        return by_rate[0], growths[by_rate[0]]
+    margin = sum(growths[name].margin for name in parts)
+    return parts[0], replace(growths[parts[0]], slope=slope, margin=margin)
+
+
+def unsettled_judgement(evidence: Evidence, name: str) -> Judgement:
+    trend = evidence.trend(name)
+    doubt: Doubt = "noise" if trend.is_noisy else "lumps"
+    if trend.is_slowing or trend.fit.high < 0:
+        doubt = "slowing" if trend.is_slowing else "shrinking"
+    passing = _blaming(passing_judgement(evidence), evidence, name)
+    return replace(passing, verdict="inconclusive", doubt=doubt, level=None, hourly=None)
 
 
 def passing_judgement(evidence: Evidence) -> Judgement:
-    measured = _measured(evidence, "flat")
+    measured = _measured(evidence, "flat", next(iter(evidence.memory), "rss"))
+    measured = replace(measured, unreached=patience.unreached(evidence))
     if not evidence.memory:
         return replace(measured, limit=None)
     fits = {
@@ -71,7 +100,7 @@ def passing_judgement(evidence: Evidence) -> Judgement:
         for name, trend in evidence.memory.items()
     }
     level = max(_level(evidence, name) for name in fits)
-    epoch_slope = evidence.growth_within_epoch()
+    epoch_slope = epochs.growth_within_epoch(evidence)
     return replace(
         measured,
         verdict="bounded" if level or epoch_slope else "flat",
@@ -80,6 +109,7 @@ def passing_judgement(evidence: Evidence) -> Judgement:
         resolution=_resolution(evidence, fits),
         level=level or None,
         epoch_slope=epoch_slope,
+        hourly=max(_hourly(evidence, name) for name in fits) or None,
     )
 
 
@@ -88,23 +118,33 @@ def _level(evidence: Evidence, name: str) -> float:
     start, after_first_step, third = evidence.samples[:3]
     if third.iteration == 2:  # in `while leak.step():` the first iteration is empty
         after_first_step = third
-    end = evidence.judged[-1]
-    reached = float(np.median([sample.values[name] for sample in evidence.window[-3:]]))
-    level = reached - start.values[name]
-    later = reached - after_first_step.values[name]
-    least = _BOUNDED_BYTES if name == "heap" else _FIRST_RSS_BYTES
-    steady = max(evidence.memory[name].fit.slope, 0) * end.iteration
-    if evidence.memory[name].is_level:
+    trend = evidence.memory[name]
+    latest = (evidence.ends if evidence.is_at_ends(trend) else evidence.judged)[-3:]
+    reached = float(np.median([sample.values.get(name, 0) for sample in latest]))
+    level = reached - start.values.get(name, 0)
+    later = reached - after_first_step.values.get(name, 0)
+    least = th.BOUNDED_RESIDENT_BYTES if signals.TABLE[name].is_resident else th.BOUNDED_BYTES
+    steady = max(trend.fit.slope, 0) * latest[-1].iteration
+    if trend.is_level:
         level, later = level - steady, later - steady
-    return level if level > _FIRST_STEP_BYTES or (later > least and level > 0) else 0.0
+    return level if level > th.FIRST_STEP_BYTES or (later > least and level > 0) else 0.0
+
+
+def _hourly(evidence: Evidence, name: str) -> float:
+    """Growth that is under the limit, but clear, lasting and large in a long job. Or else 0."""
+    trend = evidence.memory[name]
+    hourly = (trend.fit.slope - evidence.epoch_allowance) / evidence.step_seconds * 3600
+    if hourly < th.NOTABLE_AN_HOUR or trend.rise < th.CLEAR_GRAINS * trend.grain:
+        return 0.0
+    return hourly if trend.is_lasting else 0.0
 
 
 def _resolution(evidence: Evidence, fits: dict[str, Fit]) -> float:
     by_time = evidence.limit_at(2 * evidence.step_seconds) > evidence.limit
-    headroom = _HEADROOM_BY_TIME if by_time else _HEADROOM
+    headroom = th.HEADROOM_BY_TIME if by_time else th.HEADROOM
     resolutions = {
         name: headroom * evidence.memory[name].resolution(fit)
-        + (name != "heap") * _HIDDEN_IN_FREE_PAGES / evidence.last.iteration
+        + signals.TABLE[name].is_resident * th.HIDDEN_IN_FREE_PAGES / evidence.last.iteration
         for name, fit in fits.items()
     }
     has_children = any(sample.values.get("children") for sample in evidence.samples)

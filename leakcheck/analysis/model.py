@@ -1,4 +1,4 @@
-"""What the decision is given."""
+"""What the analysis is given, and what it asks for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -6,17 +6,39 @@ from dataclasses import dataclass, field
 from leakcheck.settings import Settings
 from leakcheck.units import Rate
 
+NEVER = 2**62
+
 
 @dataclass(frozen=True)
 class Sample:
     iteration: int
     seconds: float  # spent in the scenario's own steps so far
     elapsed: float  # the same, with sampling and waiting
-    # rss, the counts, tracked counters and, unless the heap counter is blind: heap, free (malloc's
-    # free bytes) and outside (resident bytes that are not malloc's, descendants included).
-    values: Mapping[str, float]
+    values: Mapping[str, float]  # by the names in `signals.TABLE`, and tracked counters
     epochs: int = 0
     epoch_end: bool = False
+    queued: float = 0.0  # of `seconds`, how many were spent waiting for a core
+    drained: float = 0.0  # bytes that other threads freed while this sample waited for them
+
+
+@dataclass(frozen=True)
+class Mark:
+    """The signals at the end of one part of an epoch, such as its validation."""
+
+    part: str
+    epochs: int
+    values: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Epochs:
+    """What the input says of its epochs before the first has ended."""
+
+    may_end: bool = False
+    length: int | None = None
+    # It is endless and `length` is its period, so epochs are counted by their iterations.
+    is_period: bool = False
+    dataset_ends: int = 0  # in each epoch, on a TensorFlow that loses bytes at each
 
 
 @dataclass(frozen=True)
@@ -24,8 +46,19 @@ class Budget:
     settings: Settings = field(default_factory=Settings)
     tracked: Mapping[str, Rate] = field(default_factory=dict)
     ceilings: Mapping[str, float] = field(default_factory=dict)  # values that end the run
+    epochs: Epochs = field(default_factory=Epochs)
     period: int | None = None  # of an endless input, given or found
     phase: int = 0  # where in the period to sample
-    longest_probe: int = 0  # iterations of the longest search for a period so far
-    loses_bytes_each_epoch: bool = False  # a tf.data.Dataset is restarted
-    leak_expected: bool = False
+
+
+@dataclass(frozen=True)
+class Continue:
+    """When to take the next sample, and how."""
+
+    pause_at: int
+    pause_at_epoch_end: int = NEVER  # or at the first end of an epoch from this iteration on
+    pause_by: float | None = None  # or once `elapsed` has reached this
+    search: str | None = None  # until then, read this signal after every iteration
+    waits: bool = True  # for other threads to go to sleep
+    # Look for garbage among the frozen objects too, and stop freezing if it has this many bytes.
+    thaw: float | None = None

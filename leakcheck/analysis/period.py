@@ -1,32 +1,16 @@
 """Finding the period of an input that repeats without saying so."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
 import numpy as np
 
+from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.fit import Array
-from leakcheck.analysis.model import Budget
 
-_FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
-# One period on, at most this share of the variance is left. A wander keeps more at every long lag.
-_LEFT_UNEXPLAINED = 0.1
 _ROUNDING = 1e-9  # of the variance, is what the transform's arithmetic leaves
-
-
-def with_period(budget: Budget, readings: Sequence[float], last_iteration: int) -> Budget:
-    """The budget with the period of these readings, or as it was if they have none."""
-    found = find_period(np.array(readings, dtype=float))
-    if found is None:
-        return budget
-    period, index = found
-    phase = (last_iteration - len(readings) + 1 + index) % period
-    return replace(budget, period=period, phase=phase)
 
 
 def find_period(readings: Array) -> tuple[int, int] | None:
     """The period of readings taken every iteration, and the index of its quietest phase."""
-    longest = len(readings) // _FEWEST_CYCLES
+    longest = len(readings) // th.FEWEST_CYCLES
     if longest < 3:
         return None
     mismatch = _mismatch_by_lag(readings, longest + 1)
@@ -34,7 +18,7 @@ def find_period(readings: Array) -> tuple[int, int] | None:
         return None  # a straight line
     # A smooth series matches itself at any short lag, so look only beyond the first hump.
     hump = np.maximum.accumulate(mismatch)
-    dips = mismatch < _LEFT_UNEXPLAINED * np.minimum(hump, mismatch.mean())
+    dips = mismatch < th.LEFT_UNEXPLAINED * np.minimum(hump, mismatch.mean())
     dips[1:-1] &= (mismatch[1:-1] <= mismatch[:-2]) & (mismatch[1:-1] <= mismatch[2:])
     dips[-1] = False
     lags = np.flatnonzero(dips)

@@ -4,8 +4,8 @@ import argparse
 import math
 from collections.abc import Iterator
 
-from leakcheck.analysis.evidence import DEFAULT_LIMIT
 from leakcheck.analysis.judgement import Judgement
+from leakcheck.analysis.thresholds import DEFAULT_LIMIT
 from leakcheck.cli._output import progress, refuse
 from leakcheck.cli._timeline import (
     SHORTEST_SECONDS,

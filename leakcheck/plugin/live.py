@@ -5,36 +5,14 @@ import os
 import time
 from typing import Any
 
-import numpy as np
 import pytest
 
-from leakcheck.analysis.evidence import Evidence
-from leakcheck.analysis.trend import FEWEST_SAMPLES
-from leakcheck.report.message import sparkline
+from leakcheck.report.progress import describe_progress
 from leakcheck.supervisor.monitor import Monitor
-from leakcheck.units import format_size
 
 _REDRAW_SECONDS = 0.2
 _LEAST_WIDTH = 72  # with less room after the test's name, the line gets a row of its own
 _SAVE_CURSOR, _RESTORE_CURSOR, _ERASE_TO_END = "\x1b7", "\x1b8", "\x1b[K"
-
-
-def describe_progress(monitor: Monitor) -> str:
-    sampler = monitor.sampler
-    if sampler is None or not sampler.samples:
-        return ""
-    settings = sampler.budget.settings
-    of = f"/{settings.iterations:,}" if settings.iterations else ""
-    budget = "" if settings.iterations else f"/{settings.max_seconds:g}"
-    text = f"{monitor.guard.begun:,}{of} it  {sampler.elapsed:.0f}{budget} s"
-    evidence = Evidence(sampler.samples, sampler.budget)
-    if len(evidence.judged) < FEWEST_SAMPLES or not evidence.memory:
-        return text
-    trend = max(evidence.memory.values(), key=lambda trend: trend.fit.low)
-    points = np.column_stack([trend.x, trend.y]).tolist()
-    line = sparkline(points, width=16, least_range=evidence.limit * trend.x[-1])
-    slope = format_size(trend.fit.slope, signed=True)
-    return f"{text}  {line}  {slope}/it, limit {format_size(evidence.limit)}"
 
 
 class LiveLine:
@@ -55,7 +33,7 @@ class LiveLine:
     def update(self, monitor: Monitor | None) -> None:
         if monitor and self._is_shown and time.monotonic() >= self._due:
             self._due = time.monotonic() + _REDRAW_SECONDS
-            self._draw(describe_progress(monitor))
+            self._draw(describe_progress(monitor.sampler, monitor.guard.begun))
 
     def clear(self) -> None:
         self._draw("")

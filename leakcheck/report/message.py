@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from leakcheck.result import FAILING_VERDICTS, Result
-from leakcheck.signals import BYTE_SIGNALS, COUNTS
+from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
 
 _LIBRARIES = ("tensorflow", "keras", "numpy", "pandas", "pyarrow", "h5py", "pillow")
 _BARS = "▁▂▃▄▅▆▇█"
+_LOPSIDED = 1.2  # an interval that reaches this much further up than down is given by its ends
 
 
 def describe(result: Result) -> str:
@@ -24,6 +25,11 @@ def sparkline(samples: Sequence[Sequence[float]], width: int = 10, least_range: 
     points = np.interp(np.linspace(x[min(1, len(x) - 1)], x[-1], width), x, y)
     height = max(float(np.ptp(points)), least_range) or 1
     return "".join(_BARS[round((p - points.min()) / height * (len(_BARS) - 1))] for p in points)
+
+
+def is_in_bytes(result: Result, name: str) -> bool:
+    """A tracked counter has a limit of its own, and may have taken a signal's name."""
+    return name in BYTE_SIGNALS and "limit" not in result.signals.get(name, {})
 
 
 def _headlines(result: Result) -> Iterator[str]:
@@ -51,25 +57,41 @@ def _headlines(result: Result) -> Iterator[str]:
 
 def _growth(result: Result) -> str:
     assert result.slope is not None and result.interval is not None
-    margin = format_size((result.interval[1] - result.interval[0]) / 2)
-    limit = format_size(result.limit or 0)
-    return f"grows {format_size(result.slope)} an iteration (±{margin}), limit {limit}"
+    steps, each = _unit_of_growth(result)
+    slope, low, high = (steps * rate for rate in (result.slope, *result.interval))
+    doubt = f"±{format_size((high - low) / 2)}"
+    if high - slope > _LOPSIDED * (slope - low):
+        doubt = f"{format_size(low)} to {format_size(high)}"
+    limit = format_size(steps * (result.limit or 0))
+    return f"grows {format_size(slope)} an {each} ({doubt}){_part(result)}, limit {limit}"
+
+
+def _unit_of_growth(result: Result) -> tuple[float, str]:
+    """Growth that comes once an epoch is stated by the epoch."""
+    if result.epoch_growth and result.epoch_length:
+        return result.epoch_length, "epoch"
+    return 1, "iteration"
+
+
+def _part(result: Result) -> str:
+    return f" {result.epoch_part}" if result.epoch_part else ""
 
 
 def _leak_headline(result: Result) -> str:
-    if result.signal not in BYTE_SIGNALS:
+    steps, each = _unit_of_growth(result)
+    if not is_in_bytes(result, result.signal or ""):
         signal = result.signals[result.signal or ""]
-        slope = signal["slope"] or 0
-        rate = f"{format_number(slope)} an iteration"
+        slope = steps * (signal["slope"] or 0)
+        rate = f"{format_number(slope)} an {each}"
         if 0 < slope < 0.5:
-            rate = f"1 every {format_number(1 / slope)} iterations"
-        limit = format_number(signal.get("limit", 0))
-        return f"{result.signal} keeps rising, by {rate}, limit {limit}"
+            rate = f"1 every {format_number(1 / slope)} {each}s"
+        limit = format_number(steps * signal.get("limit", 0))
+        return f"{result.signal} keeps rising, by {rate}{_part(result)}, limit {limit}"
     text = _growth(result)
     if result.slope and result.slope > 0 and result.iterations and result.seconds:
-        iterations = float(f"{1e9 / result.slope:.2g}")
-        seconds = format_seconds(iterations * result.seconds / result.iterations)
-        text += f": 1 GB every {format_number(iterations)} iterations, about {seconds}"
+        count = float(f"{1e9 / result.slope / steps:.2g}")
+        seconds = format_seconds(count * steps * result.seconds / result.iterations)
+        text += f": 1 GB every {format_number(count)} {each}s, about {seconds}"
     return text
 
 
@@ -85,23 +107,32 @@ def _block_line(block: dict[str, Any]) -> str:
     )
 
 
+def _matters(result: Result, name: str) -> bool:
+    """RSS and the heap always do. Their parts, and other memory, do where they show the growth."""
+    signal, slope = TABLE[name], result.signals[name]["slope"] or 0
+    if name in ("rss", "heap"):
+        return True
+    if name == "free":
+        return result.verdict == "fragmentation"
+    if result.verdict not in ("leak", "inconclusive"):
+        return False
+    if signal.option:
+        return signal.option == result.signal
+    return slope > (result.slope or 0) / 2 > 0
+
+
 def _signal_lines(result: Result) -> Iterator[str]:
     rows = {}
     for name, signal in result.signals.items():
         samples, slope = signal["samples"], signal["slope"]
         first, last = samples[min(1, len(samples) - 1)][1], samples[-1][1]
-        if name in BYTE_SIGNALS:
-            matters = {
-                "outside": (result.verdict, result.signal) == ("leak", "rss"),
-                "free": result.verdict == "fragmentation",
-            }
-            if not matters.get(name, True):
+        if is_in_bytes(result, name):
+            if not _matters(result, name):
                 continue
             text = "" if slope is None else f"{format_size(slope, signed=True)}/it   "
             if name == "rss":
                 text += f"{format_size(samples[0][1])} → {format_size(last)}"
-            if name == "outside":
-                text += "resident, but not malloc's: a child, a mapping or another allocator"
+            text += TABLE[name].caption
             least = (result.limit or 0) * samples[-1][0]
             rows[name] = f"{sparkline(samples, least_range=least)}  {text}".rstrip()
         elif first != last:
@@ -113,7 +144,16 @@ def _signal_lines(result: Result) -> Iterator[str]:
         yield f"  {name:<{width}}  {rows[name]}"
 
 
+def versions(result: Result) -> str:
+    assert result.environment is not None
+    packages = result.environment["packages"]
+    named = [f"{name} {packages[name]}" for name in _LIBRARIES if name in packages]
+    return ", ".join([f"on Python {result.environment['python']}", *named])
+
+
 def _coverage(result: Result) -> Iterator[str]:
+    if result.loop:
+        yield f"judged {result.loop}"
     parts = []
     if result.iterations is not None:
         epochs = f" ({result.epochs:,} epochs)" if result.epochs else ""
@@ -121,9 +161,7 @@ def _coverage(result: Result) -> Iterator[str]:
             f"{result.iterations:,} iterations{epochs} in {format_seconds(result.seconds or 0)}"
         )
     if result.environment:
-        packages = result.environment["packages"]
-        versions = [f"{name} {packages[name]}" for name in _LIBRARIES if name in packages]
-        parts.append(", ".join([f"on Python {result.environment['python']}", *versions]))
+        parts.append(versions(result))
     if result.resolution is not None and result.verdict != "leak":
         parts[-1] += f"; resolution {format_size(result.resolution)} an iteration"
     if parts:

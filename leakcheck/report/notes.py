@@ -2,16 +2,24 @@
 
 from collections.abc import Iterator
 
-from leakcheck.analysis.judgement import Judgement
+from leakcheck.analysis.judgement import Doubt, Judgement
 from leakcheck.analysis.model import Budget
 from leakcheck.protocol import Message
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.signals import COUNTS
-from leakcheck.units import format_size
+from leakcheck.units import format_size, suggested_seconds
 
 _PINNING = 4  # times the leak; the free space of a healthy threaded pipeline creeps by less
 _MUCH_GARBAGE = 10e6  # cycles of plain objects come to a few hundred KB between collections
+_SHORT_EPOCH = 50  # steps, to suggest: enough to fill a prefetch, and three take seconds
+_EPOCHS_TO_SPARE = 6  # that a suggested epoch leaves room for
+_DOUBTS: dict[Doubt, str] = {
+    "noise": "too much noise to tell: raise {longer} or max_slope",
+    "shrinking": "memory was still shrinking, which can hide a leak: set warmup, or raise {longer}",
+    "slowing": "growth is slowing, but had not stopped: raise {longer} to see where it ends",
+    "lumps": "memory rose too seldom to tell whether it will go on: raise {longer}",
+}
 
 
 def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterator[str]:
@@ -19,7 +27,7 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
         ceiling = budget.ceilings.get(judgement.signal)
         if ceiling and result.signals[judgement.signal]["samples"][-1][1] >= ceiling:
             yield f"stopped before the system's limit on {judgement.signal}"
-    elif judgement.verdict == "leak" and judgement.cut_short:
+    elif judgement.verdict == "leak" and judgement.cut_short and not result.epoch_growth:
         yield (
             "the run ended while memory still grew, so this may be a buffer that is filling: "
             "if so, set warmup to the iterations that it takes, and allow time for them"
@@ -44,6 +52,11 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             "makes reference cycles that hold large buffers. Python collects by the number of "
             "objects, not their size, so these can exhaust memory; gc='off' counts them as a leak"
         )
+    if judgement.hourly:
+        yield (
+            f"memory grows steadily within the limit: about {format_size(judgement.hourly)} "
+            "an hour at this pace. A max_slope by the hour, such as '10 MB/h', would fail it"
+        )
     if judgement.epoch_slope:
         yield (
             f"memory grows {format_size(judgement.epoch_slope)} an iteration within each epoch and "
@@ -52,21 +65,40 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
 
 
 def _how_to_conclude(judgement: Judgement, budget: Budget) -> str:
-    longer = "iterations" if budget.settings.iterations else "max_seconds"
-    if judgement.growth and judgement.growth.high < 0:
-        return f"memory was still shrinking, which can hide a leak: set warmup, or raise {longer}"
-    advice = f"too much noise to tell: raise {longer} or max_slope"
-    if judgement.period is None:
+    advice = _DOUBTS[judgement.doubt or "noise"]
+    if judgement.doubt == "noise" and judgement.period is None and not budget.epochs.may_end:
         advice += "; if the input repeats, pass its length as leak.loop(..., steps_per_epoch=N)"
-    return advice
+    return advice.format(longer="iterations" if budget.settings.iterations else "max_seconds")
 
 
-def on_coverage(result: Result, epoch_length: int) -> Iterator[str]:
-    if result.resolution is not None and epoch_length > (result.iterations or 0):
+def on_coverage(result: Result, budget: Budget) -> Iterator[str]:
+    """What a pass did not reach, and how to reach it."""
+    short, done = result.unreached, result.iterations or 0
+    pace = (result.seconds or 0) / max(done, 1)
+
+    def budget_for(iterations: float) -> str:
+        return f"max_seconds={suggested_seconds(iterations * pace):g}"
+
+    if "iterations" in short:
         yield (
-            f"the loop ended within its first epoch of {epoch_length:,}, so what is kept at the "
-            "end of an epoch was not covered: use fewer elements, or raise min_iterations"
+            f"the budget allowed only {done:,} of {short['iterations']:,} iterations, so what "
+            f"happens more rarely was not covered: {budget_for(short['iterations'])} would do"
         )
+    if "epochs" not in short:
+        return
+    length = result.epoch_length
+    seen = f"the loop ended within its first epoch{f' of {length:,.0f}' if length else ''}"
+    if result.epochs:
+        seen = f"the loop covered only {result.epochs} of {short['epochs']} epochs"
+    remedy = "if the input is endless, say so by passing iter(...) of it"
+    if budget.settings.iterations or budget.settings.min_iterations is not None:
+        remedy = f"or raise {'iterations' if budget.settings.iterations else 'min_iterations'}"
+    elif length:
+        remedy = f"or give it {budget_for(short['epochs'] * length)}"
+    yield (
+        f"{seen}, so what is kept at the end of an epoch was not covered: use fewer elements, as "
+        f"with take({max(1, min(_SHORT_EPOCH, done // _EPOCHS_TO_SPARE))}); {remedy}"
+    )
 
 
 def on_instruments(

@@ -18,12 +18,23 @@ def _size(value: float | None, signed: bool = False) -> str:
 def _verdict(result: Result) -> str:
     if result.verdict is None:
         return "skipped" if result.outcome == "skipped" else "none"
-    text = result.verdict
+    text: str = result.verdict
     if result.verdict == "leak" and result.signal not in ("heap", "rss"):
         text += f" of {result.signal}"
     if result.verdict == result.expect and result.verdict not in ("flat", "bounded"):
         return text + " (expected)"
     return text + (" (known)" if result.known_leak and result.outcome == "skipped" else "")
+
+
+def _iterations(result: Result) -> str:
+    if result.iterations is None:
+        return "-"
+    text, short = f"{result.iterations:,}", result.unreached
+    if "iterations" in short:
+        text += f" of {short['iterations']:,}"
+    if "epochs" in short:
+        text += f"; {result.epochs or 0} of {short['epochs']} epochs"
+    return text
 
 
 def cells(result: Result) -> list[str]:
@@ -40,7 +51,7 @@ def cells(result: Result) -> list[str]:
         _size(result.rss_slope, signed=True),
         limit,
         peak,
-        "-" if result.iterations is None else f"{result.iterations:,}",
+        _iterations(result),
         _size(result.resolution),
     ]
 

@@ -13,7 +13,7 @@ _POLL_SECONDS = 0.01  # a runaway touches about 20 MB in this time
 _FAST_POLL_SECONDS = 0.001  # for peaks, where the kernel does not record them
 _TRAIL_POINTS = 64  # on the way to max_memory: enough to tell a ramp from a jump
 
-_SETTLE_SECONDS = 5.0  # for a buffer that is still filling; the next sample waits again
+_SETTLE_SECONDS = 5.0  # for a buffer that is still filling
 _STALLED_SECONDS = 0.25  # threads that are busy for this long and add no memory will not stop
 _HOPELESS_WAITS = 3  # after this many in a row, a thread is always busy and waiting is wasted
 _FILLING_BYTES = 1e6
@@ -38,7 +38,7 @@ class Guard:
         self.tree = tree
         self.peaks = Peaks(tree)
         self.ceilings: Mapping[str, float] = {}
-        self.deadline: float | None = None  # when to interrupt the loop for its last sample
+        self.deadline: float | None = None  # when to interrupt the loop for a sample
         self._cells = progress.cells
         self._settings = settings
         self._safe_memory = limits.default_max_memory(workers)
@@ -112,7 +112,8 @@ class Guard:
         now = began
         while self.tree.is_busy():
             if now - grew > patience or now - began > _SETTLE_SECONDS:
-                self._hopeless_waits += 1
+                # A buffer that fills for so long will be filled by the loop as well.
+                self._hopeless_waits += _HOPELESS_WAITS if now - began > _SETTLE_SECONDS else 1
                 return now - began
             time.sleep(min(max((now - began) / 4, 0.00005), _POLL_SECONDS))
             now = time.monotonic()

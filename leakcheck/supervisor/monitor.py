@@ -5,14 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from leakcheck import settings as forms
+from leakcheck import signals
 from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import Budget
+from leakcheck.analysis.model import Budget, Epochs
 from leakcheck.protocol import Message, Progress
 from leakcheck.report import notes
 from leakcheck.result import Result
 from leakcheck.settings import OptionError, Settings, parse_value
-from leakcheck.signals import COUNTS
 from leakcheck.supervisor import environment, outcome
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.peaks import Stretch
@@ -20,7 +20,7 @@ from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
 
-_OWN_SIGNALS = ("rss", "heap", "outside", "free", "collected", *COUNTS)
+_OWN_SIGNALS = ("collected", *(name for name, row in signals.TABLE.items() if not row.is_optional))
 
 
 class Monitor:
@@ -44,6 +44,8 @@ class Monitor:
             "loop": self._loop,
             "pause": lambda message: self._loop_sampler().pause(message),
             "sample": lambda message: self._loop_sampler().sample(message),
+            "readings": lambda message: self._loop_sampler().readings(message),
+            "mark": lambda message: self._loop_sampler().mark(message),
             "block": self._block,
             "block_end": self._block_end,
             "finish": lambda _: self.ending(),
@@ -128,8 +130,8 @@ class Monitor:
         if period is not None:
             period = parse_value("steps_per_epoch", period, forms.POSITIVE_COUNT)
         self._instrument = message
-        expected = self._settings.expect == "leak" or self._known_leak() is not None
-        budget = Budget(self._settings, self._tracked, period=period, leak_expected=expected)
+        epochs = Epochs(may_end=True, length=period, is_period=True) if period else Epochs()
+        budget = Budget(self._settings, self._tracked, epochs=epochs, period=period)
         self.sampler = Sampler(self.guard, budget, self._workers)
         return {"collect": self._settings.gc == "collect"}
 

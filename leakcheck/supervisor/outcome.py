@@ -4,19 +4,23 @@ from typing import Any
 
 import numpy as np
 
+from leakcheck import verdicts
+from leakcheck.analysis import epochs
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Fit
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Sample
 from leakcheck.protocol import Message
 from leakcheck.report import baseline, message, notes
-from leakcheck.result import FAILING_VERDICTS, Result
-from leakcheck.settings import VERDICTS, Settings
+from leakcheck.result import Result
+from leakcheck.settings import Settings
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.sampler import Sampler
-from leakcheck.units import format_size
+from leakcheck.units import format_size, suggested_seconds
+from leakcheck.verdicts import Verdict
 
 _MOST_SAMPLES = 150  # of each signal in a result: plenty for a plot, and level in size
-_SEVERITY = (None, "within_budget", *(v for v in VERDICTS if v != "within_budget"))
 
 
 def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement | None) -> None:
@@ -24,7 +28,10 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
     judgement = sampler.judgement or runaway or Judgement(None)
     last = samples[-1]
     result.iterations = last.iteration if sampler.judgement else max(last.iteration, begun - 1)
-    result.epochs = last.epochs or (budget.period and last.iteration // budget.period) or None
+    evidence = Evidence(samples, budget)
+    result.epochs = evidence.epochs or (budget.period and last.iteration // budget.period) or None
+    result.epoch_length = evidence.epoch_length
+    result.unreached = judgement.unreached
     result.period = judgement.period
     result.seconds = last.elapsed if sampler.judgement else sampler.elapsed
     result.waiting_seconds = sampler.waiting_seconds
@@ -46,10 +53,15 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
         for name in last.values
     }
     for name, rate in budget.tracked.items():
-        result.signals[name]["limit"] = rate.at(last.seconds / max(last.iteration, 1))
+        result.signals[name]["limit"] = rate.at(evidence.step_seconds)
+    if judgement.verdict == "leak" and judgement.culprit and evidence.epoch_length:
+        an_epoch = judgement.fits[judgement.culprit].slope * evidence.epoch_length
+        result.epoch_part = epochs.growing_part(sampler.marks, judgement.culprit, an_epoch)
+        if judgement.once_an_epoch or result.epoch_part not in (None, "in training"):
+            result.epoch_growth = an_epoch
     result.peak, result.max_peak = sampler.stretch.peak, budget.settings.max_peak
     result.notes += notes.on_judgement(result, judgement, budget)
-    result.notes += notes.on_coverage(result, sampler.stated_length)
+    result.notes += notes.on_coverage(result, budget)
     if result.verdict and result.max_peak is not None and result.peak > result.max_peak:
         _worsen(result, "over_budget", "rss")
 
@@ -59,7 +71,7 @@ def _signal(name: str, samples: list[Sample], fit: Fit | None, warmup: int) -> d
         "slope": fit and fit.slope,
         "interval": fit and [fit.low, fit.high],
         "intercept": fit and fit.intercept - fit.slope * warmup,
-        "samples": [[sample.iteration, sample.values[name]] for sample in samples],
+        "samples": [[sample.iteration, sample.values.get(name, 0)] for sample in samples],
     }
 
 
@@ -89,8 +101,9 @@ def record_runaway(result: Result, judgement: Judgement, guard: Guard) -> None:
     result.notes.insert(0, f"stopped at max_memory, {format_size(guard.max_memory)} of growth")
 
 
-def _worsen(result: Result, verdict: str, signal: str | None) -> None:
-    if _SEVERITY.index(verdict) > _SEVERITY.index(result.verdict):
+def _worsen(result: Result, verdict: Verdict, signal: str | None) -> None:
+    table = verdicts.TABLE
+    if result.verdict is None or table[verdict].severity > table[result.verdict].severity:
         result.verdict, result.signal = verdict, signal
 
 
@@ -107,7 +120,7 @@ def ending(result: Result, settings: Settings, sampler: Sampler | None) -> Messa
     text = message.describe(result)
     if settings.expect:
         text = f"expected {settings.expect}, but the verdict is {result.verdict}: {text}"
-    if result.verdict in FAILING_VERDICTS:
+    if result.verdict in verdicts.FAILING:
         if settings.explain_command:
             text += f"\nfind the cause:  {settings.explain_command}"
         return end | {"leak_error": text, "known_leak": result.known_leak}
@@ -136,11 +149,14 @@ def _why_no_verdict(result: Result, settings: Settings, sampler: Sampler | None)
         )
     if settings.iterations:
         return f"too few samples to judge in {done:,} iterations; raise iterations"
-    short_of = ""
+    needed, short_of = settings.warmup + th.SLOW_STEPS, ""
     for option in ("warmup", "min_iterations"):
         if done <= (getattr(settings, option) or 0):
             short_of = f", short of {option}={getattr(settings, option):,}"
+    needed = max(needed, 2 * settings.warmup, settings.min_iterations or 0)
+    evidence = Evidence(sampler.samples, sampler.budget)
+    seconds = suggested_seconds(evidence.last.elapsed + (needed - done) * evidence.pace)
     return (
-        f"too few samples to judge: max_seconds={settings.max_seconds:g} allowed only {done:,} "
-        f"iterations{short_of}; raise max_seconds, or make a step do less"
+        f"too few samples to judge: max_seconds={settings.seconds:g} allowed only {done:,} "
+        f"iterations{short_of}; max_seconds={seconds:g} would do, or make a step do less"
     )

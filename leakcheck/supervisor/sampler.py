@@ -3,69 +3,88 @@
 import time
 from dataclasses import replace
 
-from leakcheck.analysis.decide import decide
+from leakcheck.analysis.decide import judge
 from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import Budget, Sample
-from leakcheck.analysis.period import with_period
-from leakcheck.analysis.schedule import Continue
+from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample
+from leakcheck.analysis.procedure import Procedure
 from leakcheck.protocol import Message
 from leakcheck.supervisor import limits
+from leakcheck.supervisor.core_waits import CoreWaits
 from leakcheck.supervisor.guard import Guard
 
-_PROBE_SHARE = 0.5  # of the time budget, for one search: the aligned samples need the rest
-_LOOK_EVERY = 128  # readings; a look costs about as much as one of them
 _IDLE_SHARE = 0.1  # other threads that work less than this hold no buffers worth waiting for
 
 
 class Sampler:
     def __init__(self, guard: Guard, budget: Budget, workers: int) -> None:
-        self.budget = budget
-        self.samples: list[Sample] = []
+        self.procedure = Procedure(budget)
+        self.samples = self.procedure.samples
+        self.marks: list[Mark] = []
         self.judgement: Judgement | None = None
         self.waiting_seconds = 0.0
-        self.stated_length = 0
-        self.collected: list[int] = []
+        self.collected: list[float] = []
         self._guard = guard
         self._workers = workers
+        self._core_waits = CoreWaits(guard.tree)
         self._began = self._ended = 0.0
-        self._probe: list[float] | None = None
-        self._probed: str | None = None
-        self._probed_before = 0
-        self._probe_ends = (0, 0.0)  # at this iteration or time
+        self._plan = Continue(0)
+        self._readings: list[float] = []
+
+    @property
+    def budget(self) -> Budget:
+        return self.procedure.budget
 
     @property
     def elapsed(self) -> float:
         return (self._ended or time.monotonic()) - self._began
 
     def pause(self, message: Message) -> Message:
-        if message.get("epoch_end"):
-            self._probe = None  # the input has shown a period of its own
-        self.waiting_seconds += self._guard.settle()
-        return {"quick": self._probe is not None}
+        is_reading = message.get("reading")
+        if self.samples and not is_reading:
+            self._core_waits.stop()
+        if self._plan.waits:
+            self.waiting_seconds += self._guard.settle()
+        if is_reading and self._plan.search != "heap":
+            self._readings.append(self._guard.tree.rss())
+        return {}
+
+    def readings(self, message: Message) -> Message:
+        self._readings += message["values"]
+        return {}
+
+    def mark(self, message: Message) -> Message:
+        self.marks.append(Mark(message["part"], message["epochs"], self._values(message)))
+        self._core_waits.start()
+        return {}
 
     def sample(self, message: Message) -> Message:
-        if self._probe is not None:
-            step: Continue | Judgement = self._continue_probe(self._probe, message)
-        else:
-            self._record(message)
-            step = decide(self.samples, self.budget)
+        readings, self._readings = self._readings, []
+        step = self.procedure.next(self._record(message), readings, message.get("is_last", False))
         if isinstance(step, Judgement):
             self.judgement = step
             self.end()
             return {"stop": True, "pause_at": 0, "pause_at_epoch_end": 0}
-        burst = 0
-        if step.probe:
-            self._probed = step.probed
-            if step.probed == "heap" and self._works_alone():
-                burst = self._affordable(step.probe) - 1
-            step = self._begin_probe(message["iteration"], step.probe)
+        self._plan = step
+        works_alone = self._works_alone()
+        self._guard.deadline = None if step.pause_by is None else self._began + step.pause_by
         self._guard.resume()
+        self._core_waits.start()
         return {
             "stop": False,
-            "burst": burst,
             "pause_at": step.pause_at,
-            "pause_at_epoch_end": step.pause_at_epoch_end if self.samples[-1].epochs else 0,
+            "pause_at_epoch_end": step.pause_at_epoch_end,
+            "searches": step.search is not None,
+            "reads_heap": step.search == "heap",
+            "reading_waits": step.search != "heap" or not works_alone,
+            "weighs_wait": step.waits and not works_alone,
+            "thaw": step.thaw,
         }
+
+    def conclude(self) -> None:
+        """Judge the samples so far, since the loop has gone without a last one."""
+        if self.samples and self.judgement is None:
+            self.judgement = judge(self.samples, self.budget)
+        self.end()
 
     def end(self) -> None:
         self._guard.deadline = None
@@ -73,69 +92,53 @@ class Sampler:
         if self.samples:
             self._guard.peaks.close(self.stretch)
 
-    def _record(self, message: Message) -> None:
-        values = self._guard.tree.sample(message["counters"]) | message["tracked"]
-        self.stated_length = message["length"]
+    def _values(self, message: Message) -> dict[str, float]:
+        values = self._guard.tree.sample(message["counters"])
         if "collected" in values:
             self.collected.append(values.pop("collected"))
-        if not self.samples:
+        return values | dict(message["tracked"])
+
+    def _record(self, message: Message) -> Sample:
+        values, queued = self._values(message), 0.0
+        if self.samples:
+            before = self.samples[-1]
+            queued = before.queued + self._core_waits.take(message["seconds"] - before.seconds)
+            self._note_input(message["input"])
+            self._guard.peaks.checkpoint()
+            self._guard.check_memory(int(values["rss"]))
+        else:
             self._begin(values)
-        elif message["loses_bytes_each_epoch"] != self.budget.loses_bytes_each_epoch:
-            self.budget = replace(self.budget, loses_bytes_each_epoch=True)
-        self.samples.append(
-            Sample(
-                message["iteration"],
-                message["seconds"],
-                self.elapsed,
-                values,
-                message["epochs"],
-                message["epoch_end"],
-            )
+        return Sample(
+            message["iteration"],
+            message["seconds"],
+            self.elapsed,
+            values,
+            message["epochs"],
+            message["epoch_end"],
+            queued,
+            message["drained"],
         )
-        self._guard.peaks.checkpoint()
-        self._guard.check_memory(int(values["rss"]))
+
+    def _note_input(self, told: Message) -> None:
+        stated = self.budget.epochs
+        if not stated.is_period:
+            stated = Epochs(told["may_end"], told["length"] or None)
+        epochs = replace(stated, dataset_ends=told["dataset_ends"])
+        self.procedure.budget = replace(self.budget, epochs=epochs)
 
     def _begin(self, values: dict[str, float]) -> None:
-        guard, settings = self._guard, self.budget.settings
+        guard = self._guard
         guard.restart()
         self._background_at_start = guard.tree.background_seconds()
         self.stretch = guard.peaks.open()
         self._began, self.waiting_seconds = time.monotonic(), 0.0
-        if not settings.iterations:
-            guard.deadline = self._began + settings.max_seconds
         ceilings = limits.count_ceilings(guard.tree.root, values, self._workers)
         guard.ceilings = dict(ceilings)
         if "heap" in values:  # pages that are never touched do not reach RSS
             ceilings["heap"] = values["heap"] + guard.max_memory
-        self.budget = replace(self.budget, ceilings=ceilings)
+        self.procedure.budget = replace(self.budget, ceilings=ceilings)
 
     def _works_alone(self) -> bool:
-        background = self._guard.tree.background_seconds() - self._background_at_start
-        return background <= _IDLE_SHARE * self.samples[-1].seconds
-
-    def _affordable(self, iterations: int) -> int:
         last = self.samples[-1]
-        seconds = _PROBE_SHARE * self.budget.settings.max_seconds
-        return max(1, min(iterations, int(seconds * last.iteration / max(last.seconds, 1e-9))))
-
-    def _begin_probe(self, iteration: int, length: int) -> Continue:
-        seconds = self.budget.settings.max_seconds
-        ends = min(time.monotonic() + _PROBE_SHARE * seconds, self._began + seconds)
-        self._probe, self._probe_ends = [], (iteration + length, ends)
-        self._probed_before = self.budget.longest_probe
-        self.budget = replace(self.budget, longest_probe=length)
-        return Continue(iteration + 1)
-
-    def _continue_probe(self, readings: list[float], message: Message) -> Continue:
-        iteration, counters = message["iteration"], message["counters"]
-        readings += message["burst"]
-        uses_heap = self._probed == "heap"
-        readings.append(counters["heap"] if uses_heap else self._guard.tree.rss())
-        last_iteration, deadline = self._probe_ends
-        is_over = message["burst"] or iteration >= last_iteration or time.monotonic() >= deadline
-        # Slow readings are looked at as they come, but only for a period not looked for before.
-        if is_over or (len(readings) > self._probed_before and len(readings) % _LOOK_EVERY == 0):
-            found = with_period(self.budget, readings, iteration)
-            if is_over or found.period != self.budget.period:
-                self.budget, self._probe = found, None
-        return Continue(iteration + 1)
+        background = self._guard.tree.background_seconds() - self._background_at_start
+        return background <= _IDLE_SHARE * last.seconds and not last.values.get("children")

@@ -1,12 +1,15 @@
 """Keeps what pytest captures from growing during a loop, where it would count as a leak."""
 
 import contextlib
+import functools
 import io
 import logging
+import os
 import sys
 import tempfile
+import threading
 import warnings
-from typing import IO, Any, Iterator, List, Optional, Set, Tuple
+from typing import IO, Any, Callable, Iterator, List, Optional, Set, Tuple
 
 # So that a step can still look at what it has just logged.
 _RECORDS_BETWEEN_SAMPLES = 200
@@ -75,18 +78,32 @@ def _one_warning_a_line() -> Iterator[None]:
             seen.add((category, filename, lineno))
             show(message, category, filename, lineno, file, line)
 
-    # Python's default action would remember each distinct text for ever.
-    filters: Any = warnings.filters
-    before = filters[:]
-    filters[:] = [("always", *rule[1:]) if rule[0] == "default" else rule for rule in before]
-    warnings.simplefilter("always", append=True)
     warnings.showwarning = show_first
     try:
         yield
     finally:
-        filters[:] = before
         if warnings.showwarning is show_first:
             warnings.showwarning = show
+
+
+@contextlib.contextmanager
+def _one_exception_a_kind(module: object, name: str) -> Iterator[None]:
+    """pytest keeps each exception of a thread or a finaliser, with its frames, to warn of it."""
+    hook: Any = getattr(module, name, None)
+    seen: Set[type] = set()
+
+    def report_first(arguments: Any) -> None:
+        if arguments.exc_type not in seen:
+            seen.add(arguments.exc_type)
+            hook(arguments)
+
+    if getattr(getattr(hook, "func", None), "__module__", "").startswith("_pytest"):
+        setattr(module, name, report_first)
+    try:
+        yield
+    finally:
+        if getattr(module, name, None) is report_first:
+            setattr(module, name, hook)
 
 
 def _made_by_pytest(thing: object, class_name: str) -> bool:
@@ -96,26 +113,76 @@ def _made_by_pytest(thing: object, class_name: str) -> bool:
     )
 
 
-class BoundedCapture(contextlib.ExitStack):
+def _log_handlers() -> List[Any]:
+    return [h for h in logging.getLogger().handlers if _made_by_pytest(h, "LogCaptureHandler")]
+
+
+def _captured_streams() -> List[Any]:
+    return [stream for stream in (sys.stdout, sys.stderr) if _made_by_pytest(stream, "CaptureIO")]
+
+
+class _FirstReports(contextlib.ExitStack):
+    """Passes on to pytest only the first of the warnings and stray exceptions that are alike."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.enter_context(_one_warning_a_line())
+        self.enter_context(_one_exception_a_kind(sys, "unraisablehook"))
+        self.enter_context(_one_exception_a_kind(threading, "excepthook"))
+
+
+class BoundedCapture(_FirstReports):
     """Open while a loop runs. Call `shrink()` before each sample."""
 
     def __init__(self) -> None:
         super().__init__()
         self._parts: List[Any] = []
-        self.enter_context(_one_warning_a_line())
-        for handler in logging.getLogger().handlers:
-            if _made_by_pytest(handler, "LogCaptureHandler"):
-                log = _BoundedLog(handler)
-                handler.addFilter(log)
-                self.callback(handler.removeFilter, log)
-                self._parts.append(log)
-        for stream in (sys.stdout, sys.stderr):
-            buffer: Optional[object] = getattr(stream, "buffer", None)
-            if _made_by_pytest(stream, "CaptureIO") and isinstance(buffer, io.BytesIO):
-                spooled = _SpooledStream(buffer, self.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-                self.callback(spooled.restore)
-                self._parts.append(spooled)
+        for handler in _log_handlers():
+            log = _BoundedLog(handler)
+            handler.addFilter(log)
+            self.callback(handler.removeFilter, log)
+            self._parts.append(log)
+        for stream in _captured_streams():
+            spool = self.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            spooled = _SpooledStream(stream.buffer, spool)
+            self.callback(spooled.restore)
+            self._parts.append(spooled)
 
     def shrink(self) -> None:
         for part in self._parts:
             part.shrink()
+
+
+class _ForkedCapture:
+    """Nobody will read a forked child's copy of pytest's capture, so that keeps only the last."""
+
+    def __init__(self) -> None:
+        self.is_wanted = False  # only while there is a scenario
+        self._reports: Optional[_FirstReports] = None
+
+    def bound(self) -> None:
+        if not self.is_wanted:
+            return
+        self.is_wanted = False  # this child's own children inherit the bounds
+        self._reports = _FirstReports()
+        for handler in _log_handlers():
+            handler.filters[:] = [functools.partial(_forget_records, handler)]
+        for stream in _captured_streams():
+            stream.write = functools.partial(_overwrite, stream.buffer, stream.write)
+
+
+def _forget_records(handler: Any, record: logging.LogRecord) -> bool:
+    handler.records.clear()
+    handler.stream = io.StringIO()
+    return True
+
+
+def _overwrite(buffer: io.BytesIO, write: Callable[[str], int], text: str) -> int:
+    buffer.seek(0)
+    buffer.truncate()
+    return write(text)
+
+
+FORKED_CAPTURE = _ForkedCapture()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=FORKED_CAPTURE.bound)

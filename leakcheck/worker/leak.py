@@ -11,8 +11,9 @@ from typing import Any, Callable, ContextManager, Dict, Generator, Iterator, Opt
 from leakcheck import LeakError
 from leakcheck.protocol import Channel, Message, Progress, ScenarioError
 from leakcheck.worker import packages
+from leakcheck.worker.capture import FORKED_CAPTURE
 from leakcheck.worker.heap import Heap
-from leakcheck.worker.loop import Loop
+from leakcheck.worker.loop import Loop, Steps
 
 Size = Union[int, float, str]
 
@@ -24,8 +25,9 @@ class Leak:
         self._heap = Heap()
         self._tracked: Dict[str, Callable[[], Any]] = {}
         self._iterations: Optional[Generator[Any, None, None]] = None
-        self._stepping = False
+        self._steps: Optional[Steps] = None
         self._step_lock = threading.Lock()
+        FORKED_CAPTURE.is_wanted = True
 
     def __repr__(self) -> str:
         return "<leak>"
@@ -48,24 +50,21 @@ class Leak:
                 "to fix the length of the loop, use @pytest.mark.leak(iterations=...)"
             )
         loop = self._begin(steps_per_epoch)
-        self._iterations = loop.count() if iterable is None else loop.repeat(new_epoch)
+        self._iterations = loop.count() if iterable is None else loop.repeat(new_epoch, iterable)
         return self._iterations
 
     def step(self) -> bool:
         """Count one iteration of a loop that someone else owns. False once there is a verdict."""
         __tracebackhide__ = True
         with self._step_lock:
-            if not self._stepping:
-                self._begin_stepping(None)
-            assert self._iterations is not None
-            return next(self._iterations, None) is not None
+            return self._begin_stepping().step()
 
     def keras_callback(self, per: str = "batch") -> Any:
         """A callback for `model.fit` that calls `step()` and stops the training at the verdict."""
         __tracebackhide__ = True
         from leakcheck.worker.keras_callback import make_callback
 
-        return make_callback(self.step, self._begin_fit, per)
+        return make_callback(self._begin_stepping, per)
 
     def peak(self, at_most: Size, name: Optional[str] = None) -> ContextManager[None]:
         """A block whose peak memory above its start may be `at_most` bytes."""
@@ -94,17 +93,23 @@ class Leak:
         )
         return Loop(self._channel, self._progress, self._heap, self._tracked, reply["collect"])
 
-    def _begin_stepping(self, steps_per_epoch: Optional[int]) -> Loop:
+    def _begin_stepping(self, steps_per_epoch: Optional[int] = None, length: int = 0) -> Steps:
+        """`length` says that the loop has epochs, whose ends `_end_epoch()` will tell."""
         __tracebackhide__ = True
-        loop = self._begin(steps_per_epoch)
-        self._iterations, self._stepping = loop.count(), True
-        next(self._iterations)  # begins the first iteration, which the first step() then ends
-        return loop
+        if self._steps is None:
+            loop = self._begin(steps_per_epoch)
+            loop.input.length, loop.input.may_end = length, bool(length)
+            self._steps = Steps(loop)
+        return self._steps
 
-    def _begin_fit(self, steps_per_epoch: Optional[int]) -> None:
-        if not self._stepping:
-            # Keras restarts a tf.data.Dataset each epoch, as loop() would.
-            self._begin_stepping(steps_per_epoch).loses_bytes_each_epoch = True
+    def _end_epoch(self) -> bool:
+        with self._step_lock:
+            return self._begin_stepping().end_epoch()
+
+    def _conclude(self) -> None:
+        """The loop has ended by itself, so judge what there is."""
+        with self._step_lock:
+            self._begin_stepping().conclude()
 
     def _block(self, name: str, **budget: Any) -> ContextManager[None]:
         @contextlib.contextmanager
@@ -131,8 +136,10 @@ class Leak:
         return reply
 
     def _close(self) -> None:
-        if self._iterations is not None:
-            self._iterations.close()
+        FORKED_CAPTURE.is_wanted = False
+        for loop in (self._iterations, self._steps):
+            if loop is not None:
+                loop.close()
 
     def _finish(self) -> Message:
         """End the measurement, and get the supervisor's word on how the test should end."""

@@ -3,21 +3,18 @@
 import contextlib
 import gc
 import os
-import sys
-from array import array
 from time import perf_counter
 from typing import Any, Callable, Dict, Generator, Iterable, Iterator
 
-from leakcheck.protocol import Channel, Progress, ScenarioError
+from leakcheck.protocol import Channel, Message, Progress, ScenarioError
 from leakcheck.worker.capture import BoundedCapture
+from leakcheck.worker.collector import Collector
+from leakcheck.worker.collector import clear_type_cache as clear_type_cache
 from leakcheck.worker.heap import Heap
+from leakcheck.worker.inputs import Input
+from leakcheck.worker.readings import Readings
 
 _BEGUN, _INTERRUPT = Progress.BEGUN, Progress.INTERRUPT
-_WORTH_FREEZING = 2000  # objects; fewer are scanned in a tenth of a millisecond
-_WEIGH_EVERY = 4  # weighing the garbage means reading the heap twice, so not at every sample
-
-# Python's cache of attribute lookups keeps up to 4,096 names alive, and fills slowly.
-clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 
 
 class Loop:
@@ -34,18 +31,17 @@ class Loop:
         self._heap = heap
         self._tracked = tracked
         self._collect = collect
+        self._collector = Collector(heap, collect)
+        self._readings = Readings(heap)
         self._pid = os.getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
-        self._samples = 0
-        self._length = 0  # of an epoch, if the iterable tells
-        self._found_garbage = False
-        self._burst = array("q")
-        self._burst_left = 0
+        self._orders: Message = {}  # the supervisor's reply to the last sample
+        self._is_last = False
         self._seconds = 0.0
         self._resumed = 0.0
         self.epochs = 0
-        self.loses_bytes_each_epoch = False
+        self.input = Input()
 
     def count(self) -> Generator[int, None, None]:
         cells, done = self._cells, 0
@@ -59,14 +55,16 @@ class Loop:
                     if cells[_INTERRUPT]:
                         break
 
-    def repeat(self, new_epoch: Callable[[], Iterable[Any]]) -> Generator[Any, None, None]:
+    def repeat(
+        self, new_epoch: Callable[[], Iterable[Any]], given: object
+    ) -> Generator[Any, None, None]:
         __tracebackhide__ = True
         cells, done = self._cells, 0
         with self._running():
             going = self._sample(0)
             while going:
                 before = done
-                elements = self._open(new_epoch())
+                elements = self.input.open(new_epoch(), given)
                 for element in elements:
                     done += 1
                     cells[_BEGUN] = done
@@ -76,18 +74,23 @@ class Loop:
                 element = elements = None  # type: ignore[assignment]
                 if done == before:
                     raise ScenarioError(_ran_out(done))
-                self.epochs += 1
-                going = done < self._pause_at_epoch_end or self._sample(done, epoch_end=True)
+                going = self._end_epoch(done)
 
-    def _open(self, iterable: Iterable[Any]) -> Iterator[Any]:
-        self.loses_bytes_each_epoch = any(
-            kind.__name__ == "DatasetV2" and kind.__module__.startswith("tensorflow")
-            for kind in type(iterable).__mro__
-        )
-        if not self.epochs:
-            with contextlib.suppress(Exception):  # a dataset's length is often unknown
-                self._length = len(iterable)  # type: ignore[arg-type]
-        return iter(iterable)
+    def mark(self, part: str, epoch: int) -> None:
+        """Measure what one part of an epoch, such as its validation, has added."""
+        if self._orders and not self._orders["stop"]:
+            self._seconds += perf_counter() - self._resumed
+            self._channel.ask("pause")
+            self._capture.shrink()
+            counters = self._collector.read()
+            tracked = self._read_tracked()
+            self._channel.ask("mark", part=part, epochs=epoch, counters=counters, tracked=tracked)
+            self._resumed = perf_counter()
+
+    def _end_epoch(self, done: int) -> bool:
+        __tracebackhide__ = True
+        self.epochs += 1
+        return done < self._pause_at_epoch_end or self._sample(done, epoch_end=True)
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
@@ -105,62 +108,100 @@ class Loop:
                     gc.enable()
 
     def _sample(self, done: int, epoch_end: bool = False) -> bool:
-        """Let the supervisor take a sample. False once it has a verdict."""
+        """Let the supervisor take a sample, or only take a reading. False once it has a verdict."""
         __tracebackhide__ = True
         self._seconds += perf_counter() - self._resumed
-        if self._burst_left and not (epoch_end or self._cells[_INTERRUPT]):
-            return self._read_into_burst(done)
         if os.getpid() != self._pid:
             raise ScenarioError("a forked child went on with its parent's leak.loop()")
-        quick = self._channel.ask("pause", epoch_end=epoch_end)["quick"]
+        orders, is_due = self._orders, epoch_end or self._is_last
+        if orders.get("searches") and not is_due:
+            if orders["reading_waits"]:
+                self._channel.ask("pause", reading=True)
+            self._readings.take()
+            if done < orders["pause_at"] and not self._cells[_INTERRUPT]:
+                self._pause_at, self._resumed = done + 1, perf_counter()
+                return True
+        orders = self._orders = self._ask_for_orders(done, epoch_end)
+        self._pause_at, self._pause_at_epoch_end = orders["pause_at"], orders["pause_at_epoch_end"]
+        if orders.get("searches"):
+            self._readings.make_room(orders["pause_at"] - done if orders["reads_heap"] else 0)
+            self._pause_at = done + 1
+        self._resumed = perf_counter()
+        return not orders["stop"]
+
+    def _ask_for_orders(self, done: int, epoch_end: bool) -> Message:
+        __tracebackhide__ = True
+        weighs = self._orders.get("weighs_wait") and not self._heap.blindness
+        if self._orders.get("searches"):
+            self._channel.ask("readings", values=self._readings.hand_over())
+        before_wait = self._heap.live_bytes() if weighs else 0
+        self._channel.ask("pause")
+        drained = before_wait - self._heap.live_bytes() if weighs else 0
         self._capture.shrink()
-        if quick:
-            counters = {} if self._heap.blindness else {"heap": self._heap.live_bytes()}
-        else:
-            counters = self._read_without_garbage(done)
-        reply = self._channel.ask(
+        counters = self._collector.read(may_freeze=done <= 2, thaw=self._orders.get("thaw"))
+        return self._channel.ask(
             "sample",
             iteration=done,
             seconds=self._seconds,
             epochs=self.epochs,
             epoch_end=epoch_end,
-            length=self._length,
-            loses_bytes_each_epoch=self.loses_bytes_each_epoch,
+            is_last=self._is_last,
+            input=self.input.describe(),
             counters=counters,
-            burst=self._burst[: len(self._burst) - self._burst_left].tolist(),
-            tracked={name: _read(name, read) for name, read in self._tracked.items()},
+            drained=max(drained, 0),
+            tracked=self._read_tracked(),
         )
-        self._pause_at, self._pause_at_epoch_end = reply["pause_at"], reply["pause_at_epoch_end"]
-        self._burst_left = reply.get("burst", 0)
-        self._burst = array("q", bytes(8 * self._burst_left))
-        self._resumed = perf_counter()
-        return not reply["stop"]
 
-    def _read_into_burst(self, done: int) -> bool:
-        """A hundred times quicker than a sample, where there is no thread to wait for."""
-        self._burst[-self._burst_left] = self._heap.live_bytes()
-        self._burst_left -= 1
-        self._pause_at = done + 1
-        self._resumed = perf_counter()
-        return True
+    def _read_tracked(self) -> Dict[str, float]:
+        __tracebackhide__ = True
+        return {name: _read(name, read) for name, read in self._tracked.items()}
 
-    def _read_without_garbage(self, done: int) -> Dict[str, int]:
-        self._samples += 1
-        weigh = (
-            self._found_garbage and self._samples % _WEIGH_EVERY == 0 and not self._heap.blindness
-        )
-        before = self._heap.live_bytes() if weigh else 0
-        if self._collect:
-            self._found_garbage = gc.collect() > 0 and done > 2
-            # Later collections then skip what set-up and the first step's tracing made. It keeps
-            # a step's live cycles for ever, so it is done only where it saves time.
-            if hasattr(gc, "freeze") and done <= 2 and len(gc.get_objects()) > _WORTH_FREEZING:
-                gc.freeze()
-        clear_type_cache()
-        counters = self._heap.read()
-        if weigh:
-            counters["collected"] = max(before - counters["heap"], 0)
-        return counters
+
+class Steps:
+    """A loop that someone else owns, and that tells of each step and each epoch as it ends."""
+
+    def __init__(self, loop: Loop) -> None:
+        __tracebackhide__ = True
+        self.loop = loop
+        self._done = self._epoch_began = 0
+        self._running = contextlib.ExitStack()
+        self._running.enter_context(loop._running())
+        self._going = True
+        self._go_on(loop._sample(0))
+
+    def step(self) -> bool:
+        __tracebackhide__ = True
+        loop = self.loop
+        if not self._going:
+            return False
+        self._done += 1
+        is_due = self._done >= loop._pause_at or loop._cells[_INTERRUPT]
+        return self._go_on(not is_due or loop._sample(self._done))
+
+    def end_epoch(self) -> bool:
+        __tracebackhide__ = True
+        if not self._going or self._done == self._epoch_began:
+            return self._going
+        self._epoch_began, self.loop.input.may_end = self._done, True
+        return self._go_on(self.loop._end_epoch(self._done))
+
+    def conclude(self) -> None:
+        __tracebackhide__ = True
+        if self._going:
+            self.loop._is_last = True
+            self.loop._sample(self._done)
+            self.close()
+
+    def close(self) -> None:
+        self._going = False
+        self._running.close()
+
+    def _go_on(self, going: bool) -> bool:
+        if going:
+            self.loop._cells[_BEGUN] = self._done + 1
+        else:
+            self.close()
+        return going
 
 
 def _read(name: str, counter: Callable[[], Any]) -> float:

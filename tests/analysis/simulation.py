@@ -1,50 +1,115 @@
-"""Drives the decision with memory that is a plain function of the iteration."""
+"""Drives the real procedure with memory that is a plain function of the iteration."""
 
+import math
+import random
+from bisect import bisect_left
 from dataclasses import replace
 
-from leakcheck.analysis.decide import decide
 from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import Budget, Sample
-from leakcheck.analysis.period import with_period
+from leakcheck.analysis.model import Budget, Epochs, Sample
+from leakcheck.analysis.procedure import Procedure
 from leakcheck.settings import Settings, parse_options
 
 START = 50e6
-SAMPLE_SECONDS = 0.002
+SAMPLE_SECONDS = 0.001
+READING_SECONDS = 5e-6
 
 
 def level(iteration):
     return 0
 
 
-def simulate(heap=level, *, step=1e-4, epoch=None, budget=None, others=None, **options):
-    """Returns the judgement and the samples. `heap=None` is a blind heap counter."""
-    budget = Budget(Settings(**parse_options(options)), **budget or {})
-    others = others or {}
-    last_iteration = budget.settings.iterations or int(budget.settings.max_seconds / step) + 1
-    samples, iteration, epoch_end = [], 0, False
+def noisy(shape, sigma, seed, memory=0):
+    """Adds normal noise that forgets its past in `memory` iterations."""
+    rng, at, noise = random.Random(seed), 0, 0.0
+
+    def read(iteration):
+        nonlocal at, noise
+        if iteration > at:
+            kept = math.exp((at - iteration) / memory) if memory else 0
+            at, noise = iteration, kept * noise + rng.gauss(0, sigma * math.sqrt(1 - kept**2))
+        return shape(iteration) + noise
+
+    return read
+
+
+def wandering(shape, sigma, seed):
+    """Adds a random walk that moves by `sigma` at each iteration."""
+    rng, at, noise = random.Random(seed), 0, 0.0
+
+    def read(iteration):
+        nonlocal at, noise
+        at, noise = iteration, noise + rng.gauss(0, sigma * math.sqrt(iteration - at))
+        return shape(iteration) + noise
+
+    return read
+
+
+def simulate(
+    heap=level,
+    *,
+    step=1e-4,
+    epoch=None,
+    states_length=True,
+    steps_per_epoch=None,
+    dataset_ends=0,
+    stalls=None,
+    load=1,
+    backlog=level,
+    budget=None,
+    others=None,
+    **options,
+):
+    """Returns the judgement and the samples. `heap=None` is a blind heap counter.
+
+    `stalls` has the extra seconds of some iterations. A step takes `load` times its own time.
+    `backlog` gives the bytes that are queued so many iterations after the last wait.
+    """
+    epochs = Epochs(bool(epoch), epoch if states_length else None, False, dataset_ends)
+    if steps_per_epoch:
+        epochs = Epochs(True, steps_per_epoch, True, dataset_ends)
+    stated = Budget(Settings(**parse_options(options)), epochs=epochs, period=steps_per_epoch)
+    procedure = Procedure(replace(stated, **budget or {}))
+    others, stalls = others or {}, stalls or {}
+
+    def clock(at):
+        return at * step * load + sum(seconds for when, seconds in stalls.items() if when <= at)
+
+    iteration, epoch_end, overhead, readings, waited_at, waits = 0, False, 0.0, [], 0, True
     while True:
+        queued = backlog(iteration - waited_at)
+        waited_at = iteration if waits else waited_at
         values = {"fds": 5, "threads": 1} | {n: read(iteration) for n, read in others.items()}
         if heap:
-            values = {"outside": 0, "free": 0, "heap": START + heap(iteration)} | values
+            held = START + heap(iteration) + (0 if waits else queued)
+            values = {"outside": 0, "free": 0, "heap": held} | values
             values["rss"] = values["heap"] + values["free"] + values["outside"]
-        seconds = iteration * step
-        elapsed = seconds + len(samples) * SAMPLE_SECONDS
-        epochs = iteration // epoch if epoch else 0
-        samples.append(Sample(iteration, seconds, elapsed, values, epochs, epoch_end))
-        decision = decide(samples, budget)
-        if isinstance(decision, Judgement):
-            return decision, samples
-        assert decision.pause_at > iteration
-        if decision.probe:
-            end = min(iteration + decision.probe, last_iteration)
-            read = heap if decision.probed == "heap" else others[decision.probed]
-            readings = [read(at) for at in range(iteration + 1, end + 1)]
-            budget = replace(with_period(budget, readings, end), longest_probe=decision.probe)
-            iteration, epoch_end = end + 1, False
-            continue
-        pause_at = min(decision.pause_at, max(last_iteration, iteration + 1))
-        at_end = (
-            -(-max(decision.pause_at_epoch_end, iteration + 1) // epoch) * epoch if epoch else None
+        sample = Sample(
+            iteration,
+            clock(iteration),
+            clock(iteration) + overhead,
+            values,
+            (iteration - (not epoch_end)) // epoch if epoch and iteration else 0,
+            epoch_end,
+            queued=iteration * step * (load - 1),
+            drained=queued if waits else 0,
         )
-        epoch_end = at_end is not None and at_end <= pause_at
-        iteration = at_end if epoch_end else pause_at
+        plan = procedure.next(sample, readings)
+        if isinstance(plan, Judgement):
+            return plan, procedure.samples
+        assert plan.pause_at > iteration
+        overhead += SAMPLE_SECONDS
+        pause_at, waits = plan.pause_at, plan.waits
+        if plan.pause_by is not None:
+            pause_at = bisect_left(
+                range(pause_at), plan.pause_by - overhead, lo=iteration + 1, key=clock
+            )
+        if epoch:
+            # A sample after an epoch's last step comes before the one at its end.
+            at_end = -(-max(plan.pause_at_epoch_end, iteration + epoch_end, 1) // epoch) * epoch
+            epoch_end = at_end < pause_at
+            pause_at = min(at_end, pause_at)
+        read = {None: None, "heap": heap}.get(plan.search, others.get(plan.search))
+        readings = [read(at) for at in range(iteration + 1, pause_at + 1)] if read else []
+        overhead += READING_SECONDS * len(readings)
+        iteration = pause_at

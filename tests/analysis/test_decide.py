@@ -4,7 +4,7 @@ import random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from simulation import level, simulate
+from simulation import level, noisy, simulate
 
 from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.model import Budget
@@ -13,11 +13,6 @@ from leakcheck.units import Rate
 PASSES = ("flat", "bounded")
 steps = st.sampled_from([1e-6, 2e-5, 3e-4, 2e-3])
 seeds = st.integers(0, 2**32)
-
-
-def noisy(shape, sigma, seed):
-    rng = random.Random(seed)
-    return lambda iteration: shape(iteration) + rng.gauss(0, sigma)
 
 
 @given(steps, st.floats(0, 5000), seeds)
@@ -84,16 +79,10 @@ def test_the_default_limit_allows_100_mb_an_hour_to_slow_steps():
 
 
 def test_only_the_default_limit_allows_for_the_end_of_a_dataset():
-    dataset = {"epoch": 4, "budget": {"loses_bytes_each_epoch": True}}
+    dataset = {"epoch": 4, "dataset_ends": 1}
     assert simulate(lambda i: i // 4 * 700, **dataset)[0].verdict == "flat"
     assert simulate(lambda i: i // 4 * 700, **dataset, max_slope=16)[0].verdict == "leak"
     assert simulate(lambda i: i // 4 * 700, epoch=4)[0].verdict == "leak"
-
-
-def test_a_pass_covers_10000_iterations_or_2_seconds():
-    assert 10_000 <= simulate(step=1.5e-4)[1][-1].iteration < 12_000
-    assert 2 <= simulate(step=0.01)[1][-1].seconds < 2.5
-    assert simulate(step=0.01, min_iterations=1500)[1][-1].iteration >= 1500
 
 
 def test_a_fixed_run_is_exactly_as_long_and_its_samples_do_not_pile_up():
@@ -104,21 +93,15 @@ def test_a_fixed_run_is_exactly_as_long_and_its_samples_do_not_pile_up():
 
 def test_a_buffer_that_outlasts_the_budget_is_a_leak_until_warmup_says_otherwise():
     def filling(iteration):
-        return 1000 * min(iteration, 100_000)
+        return 1000 * min(iteration, 200_000)
 
     assert simulate(filling, max_seconds=1)[0].cut_short
     assert simulate(filling)[0].verdict == "leak"
-    assert simulate(filling, warmup=100_000)[0].verdict == "bounded"
+    assert simulate(filling, warmup=200_000)[0].verdict == "bounded"
 
 
 def test_a_buffer_that_fills_just_before_the_budget_ends_is_bounded():
     assert simulate(lambda i: 1000 * min(i, 9000), step=0.0029)[0].verdict == "bounded"
-
-
-def test_an_expected_leak_stops_when_it_is_sure():
-    judgement, samples = simulate(lambda i: 1000 * i, step=0.002, budget={"leak_expected": True})
-    assert judgement.verdict == "leak"
-    assert samples[-1].seconds < 3
 
 
 def test_shrinking_memory_is_not_yet_flat():
@@ -132,7 +115,13 @@ def test_too_much_noise_is_inconclusive():
 
 @pytest.mark.parametrize(
     "options",
-    [{"step": 10}, {"iterations": 3}, {"min_iterations": 10**6}, {"warmup": 10**6}],
+    [
+        {"step": 30},
+        {"step": 7, "max_seconds": 30},
+        {"iterations": 3},
+        {"min_iterations": 10**7},
+        {"warmup": 10**7},
+    ],
     ids=str,
 )
 def test_too_short_a_run_has_no_verdict(options):
@@ -144,7 +133,7 @@ def test_aligned_samples_see_a_small_leak_under_a_large_sawtooth():
         return iteration % 500 * 100_000
 
     assert simulate(lambda i: sawtooth(i) + 40 * i, epoch=500)[0].verdict == "leak"
-    assert simulate(lambda i: sawtooth(i) + 40 * i, budget={"period": 500})[0].verdict == "leak"
+    assert simulate(lambda i: sawtooth(i) + 40 * i, steps_per_epoch=500)[0].verdict == "leak"
     healthy, _ = simulate(sawtooth, epoch=500)
     assert (healthy.verdict, healthy.epoch_slope) == ("bounded", pytest.approx(100_000))
 
@@ -188,7 +177,7 @@ def test_a_blind_heap_widens_the_resolution():
 
 @given(steps, st.integers(1, 2000))
 def test_a_count_that_keeps_rising_is_a_leak_whatever_max_slope_says(step, every):
-    every = min(every, int(1 / step))  # or the first 2 seconds would not see one
+    every = min(every, int(1 / step))  # or a pass would come before the first
     judgement, _ = simulate(others={"fds": lambda i: 5 + i // every}, step=step, max_slope="1 GB")
     assert (judgement.verdict, judgement.signal) == ("leak", "fds")
 
@@ -224,7 +213,7 @@ def test_a_fixed_run_finds_a_period_too(period, slope):
 
 def test_a_count_is_stopped_at_its_ceiling():
     ceiling = {"ceilings": {"fds": 700}}
-    judgement, samples = simulate(others={"fds": lambda i: 5 + i}, step=1e-6, budget=ceiling)
+    judgement, samples = simulate(others={"fds": lambda i: 5 + i // 3}, step=1e-6, budget=ceiling)
     assert (judgement.verdict, judgement.signal) == ("leak", "fds")
     assert 700 <= samples[-1].values["fds"] < 800
 

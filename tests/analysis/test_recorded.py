@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from leakcheck.analysis.decide import decide, judge
+from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.settings import Settings
@@ -33,5 +34,5 @@ def test_the_verdict_is_right_at_the_end_and_never_wrong_before(case):
     assert final.verdict in right
     if case["slope"]:
         assert final.growth.slope == pytest.approx(case["slope"], rel=0.1)
-    early = (decide(samples[:count], budget) for count in range(1, len(samples)))
+    early = (decide(Evidence(samples[:count], budget), False) for count in range(1, len(samples)))
     assert {each.verdict for each in early if isinstance(each, Judgement)} <= set(right)

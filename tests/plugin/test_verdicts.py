@@ -203,7 +203,7 @@ class TestExpectations:
 
 @pytest.fixture(scope="module")
 def run(shared_project):
-    return shared_project.write(SCENARIOS).run("-m", "leak")
+    return shared_project.write(SCENARIOS).run("-m", "leak", "-o", "leak_max_seconds=6")
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_a_failure_gives_the_rate_the_signals_and_the_next_step(run):
     )
     assert re.match(r"  heap +▁.*█  \+32\S* B/it", lines[2])
     assert re.match(r"[\d,]+ iterations in .* s on Python 3", lines[-2])
-    assert lines[-1].endswith("pytest test_it.py::test_one_lost_allocation --leak-explain")
+    assert re.search("pytest test_it.py::test_one_lost_allocation .*--leak-explain$", lines[-1])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,56 @@
+"""Keeps the harness from changing the answer, by waiting for threads or by freezing objects."""
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.evidence import Evidence
+
+
+class Backlog:
+    """Waiting for threads fills their buffers, but it also lets them catch up with a queue.
+
+    One task in flight is as large after a long stride as after a short one, and a backlog is
+    larger. So where waiting frees memory, one stride is made longer as a trial.
+    """
+
+    def __init__(self) -> None:
+        self.waits = True
+        self.trial_stride = 0  # while there is a trial
+        self._added = 0.0  # by the stride before the trial
+        self._next_trial = 0.0  # the earliest iteration for one
+
+    def note(self, evidence: Evidence) -> None:
+        if len(evidence.samples) < 2 or not self.waits:
+            return
+        before, last = evidence.samples[-2:]
+        steps = last.iteration - before.iteration
+        added = last.values.get("heap", 0) + last.drained - before.values.get("heap", 0)
+        least = max(th.DRAINED_BYTES, evidence.limit * steps)
+        may_try = not self.trial_stride and last.iteration >= self._next_trial
+        if self.trial_stride and steps >= self.trial_stride:
+            self.trial_stride, self._next_trial = 0, th.TRIAL_STRIDES * last.iteration
+            self.waits = last.drained < least or added < th.TRIAL_STRIDES / 2 * self._added
+        elif may_try and min(before.drained, last.drained) >= least:
+            self.trial_stride, self._added = th.TRIAL_STRIDES * steps, max(added, last.drained)
+
+    def give_up(self) -> None:
+        """Samples that do not wait have shown only noise, so the queue has a limit."""
+        self.waits, self._next_trial = True, float("inf")
+
+
+class Thaws:
+    """Objects are frozen to make collections quick, so a frozen cycle outlives its last use."""
+
+    def __init__(self) -> None:
+        self._next = 0.0  # the earliest iteration for one
+
+    def due(self, evidence: Evidence) -> float | None:
+        """If it is time to look among them: the bytes of garbage that would explain the growth."""
+        last, length = evidence.last, evidence.settings.iterations or th.CONVICTION_ITERATIONS
+        is_early = last.seconds < th.FIRST_THAW_SECONDS and last.iteration < length / 4
+        if is_early or last.iteration < self._next or "heap" not in last.values:
+            return None
+        middle = next(s for s in reversed(evidence.samples) if s.iteration <= last.iteration / 2)
+        rise = last.values["heap"] - middle.values["heap"]
+        if rise <= max(evidence.limit * (last.iteration - middle.iteration), th.DRAINED_BYTES):
+            return None
+        self._next = th.THAW_SPACING * last.iteration
+        return th.THAWED_SHARE * rise

@@ -1,0 +1,76 @@
+"""The shape of one signal at the ends of a few epochs, which are too few for a line."""
+
+from functools import cached_property
+
+import numpy as np
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.fit import Array, Fit, scatter
+from leakcheck.analysis.trend import CountTrend, Trend, later_half
+
+
+class EndsTrend(Trend):
+    """Compares each end with the one before. `between` is the same signal at all samples."""
+
+    def __init__(self, x: Array, y: Array, between: Trend) -> None:
+        super().__init__(x, y, between.limit, between.grain)
+        self.start = later_half(x, th.PASS_EPOCHS)
+        self._between = between
+        self._rates = np.diff(y[self.start :]) / np.diff(x[self.start :])
+
+    @cached_property
+    def fit(self) -> Fit:
+        slope = self._rate(self.start, -1)
+        intercept = float(self.y[-1] - slope * self.x[-1])
+        return Fit(slope, float(np.ptp(self._rates)), intercept, noise=0.0)
+
+    @cached_property
+    def growth(self) -> Fit:
+        return self.fit
+
+    @property
+    def has_enough_samples(self) -> bool:
+        return len(self.x) >= th.PASS_EPOCHS and bool(self.x[-1] >= 1.9 * self.x[self.start])
+
+    @cached_property
+    def is_level(self) -> bool:
+        """Noise would rarely leave every end so near the one before."""
+        return abs(self.fit.slope) + self.fit.margin <= self.allowed
+
+    @cached_property
+    def is_growing(self) -> bool:
+        rates = self._rates
+        if len(rates) < 2 or self.fit.low <= self.allowed:
+            return False
+        if isinstance(self._between, CountTrend):
+            return self.fit.margin == 0 and self.rise >= th.FEWEST_COUNTED
+        # Two rises can be alike by chance, and three hardly can.
+        return bool(rates.min() > self._wander) or (len(rates) > 2 and self.is_precise)
+
+    @property
+    def is_steady(self) -> bool:
+        return self.is_growing and bool(self._rates[-1] >= th.NOT_DYING * self._rates[-2])
+
+    @cached_property
+    def is_leaking(self) -> bool:
+        return self.is_steady
+
+    @cached_property
+    def is_slowing(self) -> bool:
+        return self.is_growing and not self.is_steady
+
+    @cached_property
+    def level_tail(self) -> None:
+        return None
+
+    @property
+    def is_at_limit(self) -> bool:
+        return False
+
+    @property
+    def _wander(self) -> float:
+        """The rate that an epoch could show by chance, going by the samples between the ends."""
+        inside = self._between.x >= self.x[self.start]
+        strides, rises = np.diff(self._between.x[inside]), np.diff(self._between.y[inside])
+        epoch = float(self.x[-1] - self.x[-2])
+        return th.EPOCH_SIGMAS * scatter(rises / strides) * float(np.sqrt(strides.mean() / epoch))

@@ -1,0 +1,89 @@
+"""One run of the analysis. Given each sample, it answers with a verdict or the next pause."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from leakcheck.analysis import patience, schedule
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.decide import decide
+from leakcheck.analysis.disturbance import Backlog, Thaws
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.judgement import Judgement
+from leakcheck.analysis.model import NEVER, Budget, Continue, Sample
+from leakcheck.analysis.search import PeriodSearch
+
+
+class Procedure:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.samples: list[Sample] = []
+        self._awaited: int | None = None  # the iteration to which the budget has been stretched
+        self._search = PeriodSearch()
+        self._backlog = Backlog()
+        self._thaws = Thaws()
+
+    @property
+    def seconds(self) -> float:
+        """The time that the run may take, as things stand."""
+        return th.LONGEST_SECONDS if self._awaited else self.budget.settings.seconds
+
+    def next(
+        self, sample: Sample, readings: Sequence[float] = (), is_last: bool = False
+    ) -> Continue | Judgement:
+        """`readings` are those that a search asked for. `is_last` says that the loop has ended."""
+        self.samples.append(sample)
+        evidence = Evidence(self.samples, self.budget)
+        if self._search.signal:
+            self.budget = self._search.look(evidence, readings)
+            evidence = Evidence(self.samples, self.budget)
+        self._backlog.note(evidence)
+        final = is_last or self._is_over(evidence)
+        judgement = decide(evidence, final)
+        if judgement and (final or judgement.verdict == "leak" or not self._backlog.trial_stride):
+            return judgement
+        return self._plan(evidence)
+
+    def _is_over(self, evidence: Evidence) -> bool:
+        last, iterations = evidence.last, evidence.settings.iterations
+        if iterations:
+            return last.iteration >= iterations
+        if last.elapsed < self.seconds and last.iteration < (self._awaited or NEVER):
+            return False
+        self._awaited = patience.stretch(evidence)
+        return self._awaited is None
+
+    def _plan(self, evidence: Evidence) -> Continue:
+        last, search, backlog = evidence.last, self._search, self._backlog
+        noisy = _noisy(evidence)
+        if noisy and not backlog.waits and evidence.trend(noisy).rise <= 0:
+            backlog.give_up()
+        is_free = backlog.waits and not (backlog.trial_stride or search.signal)
+        if noisy and noisy in evidence.memory and is_free:
+            search.begin(evidence, noisy)
+        stride = backlog.trial_stride or schedule.stride(evidence, bool(noisy))
+        until = last.iteration + search.stride if search.signal else NEVER
+        # Steps may become much slower than those that the stride was planned for.
+        pause_by = last.elapsed + self.seconds / (
+            1 if backlog.trial_stride else th.FEWEST_IN_BUDGET
+        )
+        return replace(
+            schedule.plan(evidence, stride, min(until, self._awaited or NEVER)),
+            pause_by=None if evidence.settings.iterations else min(pause_by, self.seconds),
+            search=search.signal,
+            waits=backlog.waits,
+            thaw=self._thaws.due(evidence),
+        )
+
+
+def _noisy(evidence: Evidence) -> str | None:
+    """A signal whose scatter stands in the way of a verdict."""
+    settings, last = evidence.settings, evidence.last
+    due = patience.pass_iteration(evidence)
+    if settings.iterations:
+        can_tell = last.iteration >= due / 8
+    else:  # slow steps must not wait for a pass that the budget does not reach
+        can_tell = last.iteration >= due or last.elapsed >= settings.seconds / 8
+    if not can_tell or len(evidence.judged) < 2 * th.FEWEST_TO_STOP_EARLY:
+        return None
+    trends = evidence.trends.items()
+    return next((name for name, t in trends if not t.is_settled and t.is_noisy), None)

@@ -1,0 +1,67 @@
+"""The search for a period, in readings that are taken after every iteration for a while."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.model import Budget
+from leakcheck.analysis.period import find_period
+
+
+class PeriodSearch:
+    def __init__(self) -> None:
+        self.signal: str | None = None  # that is being read
+        self._readings: list[float] = []
+        self._length = self._searched = 0
+        self._spent = 0.0  # seconds, by all searches
+
+    @property
+    def stride(self) -> int:
+        """How many more readings to take before the next look at them."""
+        taken = len(self._readings)
+        return min(max(th.READINGS_A_LOOK, taken, self._searched), self._length - taken)
+
+    def begin(self, evidence: Evidence, signal: str) -> None:
+        """Start a search that is longer than the last, if that is affordable and could help."""
+        last, iterations = evidence.last, evidence.settings.iterations
+        # Noise that is left after aligning with one period may have a longer one of its own.
+        length = max(th.FIRST_SEARCH, 4 * self._searched)
+        if iterations:  # the aligned samples need the other half of what is left
+            length = min(length, (iterations - last.iteration) // 2)
+        if evidence.budget.epochs.is_period or not self._searched < length <= th.LONGEST_SEARCH:
+            return
+        if evidence.epochs and not evidence.aligns and _ends_will_do(evidence):
+            return
+        if self._searched <= last.iteration / 2 and self._is_affordable(evidence):
+            self.signal, self._readings, self._length = signal, [], length
+
+    def look(self, evidence: Evidence, readings: Sequence[float]) -> Budget:
+        """Add the readings up to the last sample. The budget has the period, if one was found."""
+        self._readings += readings
+        before, last = evidence.samples[-2:]
+        self._spent += last.elapsed - before.elapsed - (last.seconds - before.seconds)
+        budget, taken = evidence.budget, len(self._readings)
+        is_over = taken >= self._length or not self._is_affordable(evidence)
+        # Shorter periods have been looked for before.
+        if found := (is_over or taken > self._searched) and find_period(np.array(self._readings)):
+            period, index = found
+            is_within_epoch = evidence.aligns and period < (evidence.epoch_length or 0)
+            if period != budget.period and not is_within_epoch:
+                phase = (evidence.last.iteration - taken + 1 + index) % period
+                budget, is_over = replace(budget, period=period, phase=phase), True
+        if is_over:
+            self.signal, self._searched = None, self._length
+        return budget
+
+    def _is_affordable(self, evidence: Evidence) -> bool:
+        return self._spent <= th.SEARCH_SHARE * evidence.last.seconds + th.FREE_SEARCH_SECONDS
+
+
+def _ends_will_do(evidence: Evidence) -> bool:
+    """Whether enough epochs fit in the run to judge it by their ends."""
+    settings = evidence.settings
+    reach = settings.iterations or evidence.reach(settings.seconds)
+    return settings.warmup + th.ENDS_FOR_A_LINE * (evidence.epoch_length or 0) <= reach

@@ -1,0 +1,115 @@
+"""Every threshold of the analysis, with its reason.
+
+After a change here, `benchmarks/error_rates.py` shows what it did to false alarms and misses.
+"""
+
+from leakcheck.units import Rate
+
+# ---- The limit
+
+# 16 B is half of glibc's smallest chunk, so one lost allocation an iteration is caught. The hourly
+# term keeps slow steps from failing over growth that no job would notice.
+DEFAULT_LIMIT = Rate(per_iteration=16, per_second=100e6 / 3600)
+DATASET_END_BYTES = 1024  # TensorFlow 2.14 and later lose about 700 B at each end of a dataset
+
+# ---- What a pass covers
+
+PASS_ITERATIONS = 1000  # sees what happens every few hundred steps, such as a checkpoint
+PASS_EPOCHS = 3  # the first end fills caches, so it takes two more to show what an epoch keeps
+# Quicker steps also cover one of these two, whichever comes first.
+USUAL_ITERATIONS, USUAL_SECONDS = 10_000, 2.0
+# The quickest go on for about as long as a worker takes to start, which costs little.
+QUICK_ITERATIONS, QUICK_SECONDS = 1_000_000, 0.25
+
+# ---- What a failure covers
+
+CONVICTION_ITERATIONS = 20_000  # what is full by 10,000 is bounded, and the later half is judged
+CONVICTION_SHARE = 0.5  # of the budget: a buffer that is bounded by time gets that long to fill
+FAR_BYTES = 512e6  # growth is not followed beyond this merely to use the budget
+PAST_THE_EPOCH = 1.25  # epochs; a cache that fills in the first shows a level in the rest
+PLAIN_COUNT = 300  # threads or descriptors gained; few pools are as large
+PLAIN_COUNT_RATE = 0.5  # an iteration; a slower rise may be a pool that fills as it is needed
+
+# ---- The budget
+
+LONGEST_SECONDS = 120.0  # to which the default budget may stretch
+SLOW_STEPS = 12  # are worth stretching for: six to warm up, and six to judge
+STALLED_SHARE = 0.25  # of the budget; time that stalls took beyond this is given back
+WORTH_STRETCHING = 1.3  # times the run so far; a shorter stretch would show nothing new
+FEWEST_STEPS = 6  # the judged half of fewer is too short for a line
+
+# ---- The interval
+
+Z = 2.576  # it is 99%, because it is looked at after every sample
+# Residuals of a short series understate its correlation, by about BIAS / count and by chance. The
+# two are set by simulation, so that the interval covers 97% at a correlation of 0.9.
+CORRELATION_BIAS, CORRELATION_SIGMAS = 2.0, 2.5
+SPIKE_SIGMAS = 6  # normal noise never gets this far from both its neighbours
+MOST_SPIKES = 1 / 6  # any more are the noise itself
+ONE_OFF_RATIO = 4  # a drop this many times any other is an event, not noise
+
+# ---- The shape of a signal
+
+FEWEST_SAMPLES = 4  # fewer leave no scatter from which to tell a margin
+FEWEST_TO_STOP_EARLY = 6  # samples in the judged half
+ENDS_FOR_A_LINE = 6  # fewer ends of an epoch are only compared with each other
+ALIGNED_SAMPLES = 12  # at one point of the epoch; from then on no others are taken or judged
+NOISE_SIGMAS = 5  # a rise beyond this is not scatter
+EPOCH_SIGMAS = 3  # an epoch's rise beyond this is more than its steps could wander
+BEYOND_WANDER = 2.0  # margins above zero; memory that only wanders gets there once in thousands
+PRECISE = 0.08  # a 99% margin that keeps the slope within 10%
+NOT_DYING = 0.8  # warm-up loses a third or more of its slope each time that the run doubles
+NOT_DYING_IN_LUMPS = 0.5  # a count of rare events easily halves by chance
+FALLS_AMONG_LUMPS = 0.1  # of the rise; a leak in lumps never falls, and a wander does
+SLOWING = 0.9  # the last quarter's rate over the second's, for a fill of up to five budgets
+LASTING = 0.75  # of the last rate: a slowing curve that tends to more than this has no level
+SHORTEST_TAIL = 1 / 20  # of the run: a buffer that is full at 9,500 of 10,000 still counts
+FEWEST_COUNTED = 3  # a pool may add a thread or two at any time
+FRAGMENTED_BYTES = 8e6  # the RSS of healthy threaded pipelines creeps by less in half a run
+
+# ---- What a result states
+
+BOUNDED_BYTES = 64 * 1024  # less than this is a few interned names and lazy imports
+BOUNDED_RESIDENT_BYTES = 1e6  # the same for RSS, which also has the stacks of new threads
+FIRST_STEP_BYTES = 32e6  # a first step may take this to start a runtime; more is a buffer
+HIDDEN_IN_FREE_PAGES = 4e6  # what an allocator's free pages can absorb before RSS moves
+# A leak exactly at the limit is a toss-up, and a step's own time differs from run to run.
+HEADROOM, HEADROOM_BY_TIME = 1.15, 1.5
+NOTABLE_AN_HOUR = 10e6  # growth under the limit is mentioned from here: 1 GB in four days
+SEEN_AGAIN = 2  # times RAM's growth; a signal that grows by less may be the same bytes
+CLEAR_GRAINS = 3  # a smaller rise is a few late caches, however straight its line
+ONCE_AN_EPOCH = 0.25  # if the steps add less than this share, the growth comes at the epoch's end
+
+# ---- When to sample
+
+STRIDES = 14  # in a run's length: seven samples in the half that is judged
+EARLY_STRIDES = 4  # the same in the earlier half, which is only plotted
+SPEED_UP = 7  # a stride is at most this many times the run so far, whose pace may mislead
+SAMPLES_TO_PASS = 18  # a few to find the pace, then enough in the later half
+SAMPLES_OF_FIXED_RUN = 32  # it cannot go on for more
+SAMPLES_IN_BUDGET = 48  # at least, evenly spread
+FEWEST_IN_BUDGET = 10  # taken by the clock, in case the steps become much slower
+SAMPLES_IN_EPOCH = 8  # taken in the second epoch, to see what happens between its ends
+FEWEST_IN_EPOCH = 5  # fewer rising samples are a buffer that fills at the epoch's start
+DENSEST = 64  # samples in a run's length, where noise calls for more
+SAMPLING_SHARE = 0.03  # of the loop, at their cheapest; they usually cost half as much again
+FAST_GROWTH = 4e6  # bytes between samples, above which a leak is sampled often to end it early
+
+# ---- The search for a period
+
+FIRST_SEARCH = 2048  # iterations: enough for periods up to 680, and it ends once it has found one
+LONGEST_SEARCH = 32_768  # enough for a period of 10,000
+FREE_SEARCH_SECONDS = 1.0  # is always affordable, since finding a period saves much more
+SEARCH_SHARE = 0.5  # of the steps' own time, beyond that; most of it is waiting for threads
+READINGS_A_LOOK = 128  # at least; a look for a period costs about as much as a sample
+FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
+# One period on, at most this share of the variance is left. A wander keeps more at every long lag.
+LEFT_UNEXPLAINED = 0.1
+
+# ---- The harness's own effects
+
+DRAINED_BYTES = 8192  # freed while waiting for threads; less is their bookkeeping
+TRIAL_STRIDES = 4  # a backlog is twice as large after this many, and one task in flight is not
+FIRST_THAW_SECONDS = 1.0  # nearly every loop grows before this, and a full collection is slow
+THAW_SPACING = 1.6  # times the run; growth over a shorter end of it is never convicted
+THAWED_SHARE = 0.25  # of the growth; if a thaw frees this much, freezing was its cause

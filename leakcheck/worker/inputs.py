@@ -1,0 +1,56 @@
+"""What a loop's input says of its epochs."""
+
+import contextlib
+import itertools
+import re
+import sys
+from typing import Any, Iterable, Iterator
+
+from leakcheck.protocol import Message
+
+_INFINITE_CARDINALITY = -1  # tf.data.INFINITE_CARDINALITY
+_ENDLESS = (itertools.count, itertools.cycle)
+_LOSES_BYTES_SINCE = (2, 14)  # the first TensorFlow that loses some at each end of a dataset
+
+
+class Input:
+    def __init__(self) -> None:
+        self.may_end = False
+        self.length = 0  # of an epoch, if it is known
+        self.datasets = 0  # tf.data datasets that come to their end in each epoch
+        self._is_first = True
+
+    def open(self, iterable: Iterable[Any], given: object) -> Iterator[Any]:
+        """Begin an epoch. `given` is what the scenario passed: this iterable, or its maker."""
+        iterator = iter(iterable)
+        if self._is_first:
+            self._is_first = False
+            self.datasets = int(_is_dataset(iterable))
+            # An iterator cannot be restarted, so a loop over one has no second epoch.
+            self.may_end = iterator is not given and not _is_endless(iterable)
+            with contextlib.suppress(Exception):  # a dataset's length is often unknown
+                self.length = len(iterable)  # type: ignore[arg-type]
+        return iterator
+
+    def describe(self) -> Message:
+        dataset_ends = self.datasets if self.datasets and _tensorflow_loses_bytes() else 0
+        return {"may_end": self.may_end, "length": self.length, "dataset_ends": dataset_ends}
+
+
+def _is_dataset(iterable: object) -> bool:
+    return any(
+        kind.__name__ == "DatasetV2" and kind.__module__.startswith("tensorflow")
+        for kind in type(iterable).__mro__
+    )
+
+
+def _is_endless(iterable: Any) -> bool:
+    if not _is_dataset(iterable):
+        return isinstance(iterable, _ENDLESS)
+    cardinality = sys.modules["tensorflow"].data.experimental.cardinality(iterable)
+    return int(cardinality) == _INFINITE_CARDINALITY
+
+
+def _tensorflow_loses_bytes() -> bool:
+    version = getattr(sys.modules.get("tensorflow"), "__version__", "")
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= _LOSES_BYTES_SINCE
