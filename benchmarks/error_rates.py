@@ -1,0 +1,139 @@
+"""How often the procedure is wrong, on simulated loops whose truth is known by construction.
+
+Each seed makes one healthy loop. If that passes, its twin gets new noise and a steady leak of three
+times the resolution that the pass stated. docs/method.md has the figures.
+"""
+
+import argparse
+import math
+import random
+import sys
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.fit import fit_line
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "analysis"))
+from simulation import noisy, simulate, wandering
+
+NOISES = ("independent", "correlated", "wandering")
+PASSES = ("flat", "bounded")
+
+
+@dataclass
+class World:
+    noise: str
+    sigma: float
+    memory: float  # iterations over which correlated noise forgets its past
+    fill: tuple[float, float]  # a cache that warms up: its bytes, and the iteration that fills it
+    sawtooth: float  # bytes an iteration that each epoch's end frees
+    options: dict[str, Any]
+
+    @classmethod
+    def draw(cls, seed: int) -> "World":
+        rng = random.Random(seed)
+
+        def between(low: float, high: float) -> float:
+            return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+        step = between(1e-5, 5)
+        steps = 30 / step  # in the default budget, on an idle machine
+        allowed = th.DEFAULT_LIMIT.at(step) * steps
+        options: dict[str, Any] = {"step": step, "load": rng.choice([1, 1, between(1, 3)])}
+        options["stalls"] = {
+            math.ceil(between(1, steps)): between(0.5, 10) for _ in range(rng.choice([0, 0, 1, 2]))
+        }
+        length = math.ceil(between(2, 4 * steps))
+        options |= rng.choice(
+            [
+                {},
+                {},
+                {"epoch": length},
+                {"epoch": length, "states_length": False},
+                {"steps_per_epoch": length},
+            ]
+        )
+        has_ends = len(options) > 3 and length < steps / options["load"] / 2
+        return cls(
+            rng.choice(NOISES),
+            allowed * between(1e-4, 3),
+            between(1, max(steps / 10, 2)),
+            (rng.choice([0, between(1e5, 1e8)]), between(1, max(steps / 20, 1))),
+            rng.choice([0, between(1e6, 1e8) / length]) if has_ends else 0,
+            options,
+        )
+
+    def run(self, leak: float, seed: int) -> Any:
+        size, full_at = self.fill
+        length = self.options.get("epoch") or self.options.get("steps_per_epoch") or 1
+
+        def shape(at: int) -> float:
+            return size * min(at / full_at, 1) + self.sawtooth * (at % length) + leak * at
+
+        if self.noise == "wandering":
+            heap = wandering(shape, self.sigma * math.sqrt(self.options["step"] / 30), seed)
+        else:
+            heap = noisy(shape, self.sigma, seed, self.memory * (self.noise == "correlated"))
+        return simulate(heap, **self.options)[0]
+
+
+def verdict_rates(seeds: range, show_wrong: bool) -> None:
+    healthy: dict[str, Counter[str]] = defaultdict(Counter)
+    leaking: dict[str, Counter[str]] = defaultdict(Counter)
+    for seed in seeds:
+        world = World.draw(seed)
+        first = world.run(0, 2 * seed)
+        twin = world.run(3 * first.resolution, 2 * seed + 1) if first.verdict in PASSES else None
+        for row in (world.noise, "all"):
+            healthy[row][first.verdict] += 1
+            if twin:
+                leaking[row][twin.verdict] += 1
+        if show_wrong and (first.verdict == "leak" or (twin and twin.verdict in PASSES)):
+            print("miss" if twin else "false alarm", seed, world)
+    print("| noise | healthy | false alarms | inconclusive | leaking | misses | inconclusive |")
+    print("| --- " * 7 + "|")
+    for row in (*NOISES, "all"):
+        good, bad = healthy[row], leaking[row]
+        cells = [
+            f"{good.total():,}",
+            *(_share(good, *verdicts) for verdicts in (["leak"], ["inconclusive", None])),
+            f"{bad.total():,}",
+            *(_share(bad, *verdicts) for verdicts in (PASSES, ["inconclusive", None])),
+        ]
+        print(f"| {row} | {' | '.join(cells)} |")
+
+
+def _share(verdicts: Counter[str], *names: str | None) -> str:
+    count = sum(verdicts[name] for name in names)
+    return f"{count:,} ({count / max(verdicts.total(), 1):.2%})"
+
+
+def coverage(seed: int, series: int) -> None:
+    rng, counts = np.random.default_rng(seed), (4, 7, 12, 20, 45)
+    print(f"\n| correlation | {' | '.join(f'{count} samples' for count in counts)} |")
+    print("| --- " * (len(counts) + 1) + "|")
+    for correlation in (0, 0.6, 0.9, 1):
+        noise = rng.normal(size=(100 + max(counts), series))
+        for index in range(1, len(noise)):
+            noise[index] += correlation * noise[index - 1]
+        shares = []
+        for count in counts:
+            fits = (fit_line(np.arange(count, dtype=float), y) for y in noise[-count:].T)
+            shares.append(f"{sum(fit.low <= 0 <= fit.high for fit in fits) / series:.1%}")
+        print(f"| {correlation} | {' | '.join(shares)} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--loops", type=int, default=1000)
+    parser.add_argument("--show-wrong", action="store_true")
+    arguments = parser.parse_args()
+    first_seed = arguments.first_seed
+    verdict_rates(range(first_seed, first_seed + arguments.loops), arguments.show_wrong)
+    coverage(first_seed, arguments.loops)
