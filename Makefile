@@ -1,18 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# pip and not uv, which would ignore the mirror and the certificate in pip's settings.
+INSTALL := $(BIN)/python -m pip install --quiet
 
-.PHONY: suite test test-pytest8 lint benchmark install
+# The tests that start few processes or none, and one run of scenarios from end to end.
+QUICK := tests/analysis tests/catalogue/test_catalogue.py \
+	$(addprefix tests/test_,docs.py protocol.py python36.py units.py) \
+	$(addprefix tests/report/test_,curves.py page.py) \
+	tests/environments/test_releases.py tests/plugin/test_surroundings.py
 
-suite: install
+.PHONY: suite test test-quick test-pytest8 lint benchmark install frameworks bytecode
+
+suite: bytecode
 	$(BIN)/pytest -m leak -n 2 fixtures $(ARGS)
 
 # By file, because most files look at one run of many scenarios.
-test: install
+test: bytecode
 	$(BIN)/pytest -n 2 --dist loadfile tests $(ARGS)
 
-test-pytest8: install
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --no-deps \
-		--target .venv/pytest8 "pytest<9"
+test-quick: bytecode
+	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)
+
+test-pytest8: bytecode
+	$(INSTALL) --upgrade --no-deps --target .venv/pytest8 "pytest<9"
+	PYTHONDONTWRITEBYTECODE= PYTHONPATH="$(CURDIR)/.venv/pytest8" $(BIN)/python -m pytest -qq \
+		--collect-only tests/test_units.py
 	PYTHONPATH="$(CURDIR)/.venv/pytest8" $(BIN)/python -m pytest -n 2 \
 		$(addprefix tests/plugin/test_,ecosystem.py other_plugins.py options.py debugging.py)
 
@@ -21,15 +33,24 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: install
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --group peers
+benchmark: bytecode
+	$(INSTALL) --group peers
 	$(BIN)/python benchmarks/compare.py $(ARGS)
+
+# Where Python is told to write no bytecode, every worker would compile leakcheck and the plugins.
+bytecode: install
+	@$(BIN)/python -m compileall -q leakcheck
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only tests/test_units.py >/dev/null
 
 install: .venv/installed
 
-# Bytecode is compiled here for machines that never write it, where imports are otherwise slow.
+# Optional: the tests that need PyTorch, JAX and the like skip without them.
+frameworks: install
+	$(INSTALL) --group frameworks
+
+# A failed attempt can leave a venv without pip, which venv then completes.
 .venv/installed: pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --editable ".[all]" --group dev
+	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv .venv
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable ".[all]" --group dev
 	touch $@

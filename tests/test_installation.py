@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from leakcheck.environments import UnavailableError, interpreters
+from leakcheck.environments import UnavailableError, indexes, interpreters
 
 ROOT = Path(__file__).parents[1]
 SCENARIOS = """
@@ -29,8 +29,13 @@ def succeed(*command, **options):
     return done.stdout
 
 
+def uv(*arguments):
+    """With the mirror and the certificate in pip's settings, which uv does not read."""
+    succeed(find_uv_bin(), *arguments, env=os.environ | indexes.configured().uv_variables)
+
+
 def wheel(folder):
-    succeed(find_uv_bin(), "build", "--wheel", "--out-dir", folder / "dist", ROOT)
+    uv("build", "--wheel", "--out-dir", folder / "dist", ROOT)
     return str(next((folder / "dist").glob("*.whl")))
 
 
@@ -55,16 +60,9 @@ def test_a_users_scenario_and_the_shipped_suite_run(tmp_path, python, source, py
     except UnavailableError as error:
         pytest.skip(str(error))
     bin_folder = tmp_path / "venv/bin"
-    succeed(find_uv_bin(), "venv", "--python", interpreter, tmp_path / "venv")
-    install = [
-        find_uv_bin(),
-        "pip",
-        "install",
-        "--compile-bytecode",
-        "--python",
-        bin_folder / "python",
-    ]
-    succeed(*install, source(tmp_path), pytest_release)
+    uv("venv", "--python", interpreter, tmp_path / "venv")
+    install = ["pip", "install", "--compile-bytecode", "--python", bin_folder / "python"]
+    uv(*install, source(tmp_path), pytest_release)
     assert list((tmp_path / "venv").glob("lib/*/site-packages/leakcheck/py.typed"))
 
     work = tmp_path / "work"

@@ -14,14 +14,14 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       # The newest NumPy needs a newer Python than the project's own CI uses.
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       # Nothing is pinned or cached, so this installs the newest of everything.
       - run: make suite ARGS="--leak-strict --leak-json=leaks.json --leak-report=leaks.html"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: leaks

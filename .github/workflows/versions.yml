@@ -17,8 +17,8 @@ jobs:
       run:
         shell: bash # with pipefail, so that tee does not hide a failure
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: |
             3.10
