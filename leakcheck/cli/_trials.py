@@ -1,4 +1,4 @@
-"""Running scenarios on one release of a package, for `bisect` and `matrix`."""
+"""Running scenarios on one release of a package, for `bisect`, `matrix` and `upgrade`."""
 
 import argparse
 import difflib
@@ -29,6 +29,10 @@ _USAGE_ERROR, _NOTHING_SELECTED = 4, 5  # pytest's statuses
 
 class InputError(Exception):
     """What was asked for is wrong, so no other release would do better."""
+
+
+class NoScenarioError(InputError):
+    """pytest found nothing to run."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +74,7 @@ class Trials:
         if not Path(path).exists():
             raise InputError(f"no such file or folder: {path}")
         self._selection = [arguments.nodeid, *(word for word in arguments.rest if word != "--")]
-        for word in arguments.rest:
-            if (flag := word.partition("=")[0]) in _FOR_ONE_RUN:
-                raise InputError(f"{flag} is for one release: give it to pytest, with --leak-with")
+        refuse_output_flags(arguments.rest)
         uv.executable()
         named = arguments.leak_python
         self._interpreter = None if named is None else interpreters.find(named)
@@ -118,7 +120,7 @@ class Trials:
         progress(f"  running on {pin}, Python {interpreter.name}")
         options = [f"--leak-python={interpreter.path}"]
         options += [f"--leak-with={requirement}" for requirement in requirements]
-        results, problem = _run_pytest(["-m", "leak", *self._selection, *options])
+        results, problem = run_pytest(["-m", "leak", *self._selection, *options], sys.executable)
         return Trial(release, interpreter.name, results, problem)
 
     def _needs(self, release: Release) -> list[Requirement]:
@@ -133,6 +135,12 @@ class Trials:
         if self._shared and release.files_for(self._shared.version[:2]):
             return self._shared
         return self._catalogue.choose_interpreter(self._needs(release))
+
+
+def refuse_output_flags(words: list[str]) -> None:
+    for word in words:
+        if (flag := word.partition("=")[0]) in _FOR_ONE_RUN:
+            raise InputError(f"{flag} is for one release: give it to pytest, with --leak-with")
 
 
 def measure(result: dict[str, Any]) -> str:
@@ -161,10 +169,10 @@ def _read_package(text: str) -> Requirement:
     return package
 
 
-def _run_pytest(arguments: list[str]) -> tuple[list[dict[str, Any]], str | None]:
+def run_pytest(arguments: list[str], python: str) -> tuple[list[dict[str, Any]], str | None]:
     with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:
         report = Path(folder, "results.json")
-        command = [sys.executable, "-m", "pytest", "-q", *arguments, f"--leak-json={report}"]
+        command = [python, "-m", "pytest", "-q", *arguments, f"--leak-json={report}"]
         status, output = _finish([*command, "--color=no"])
         results = json.loads(report.read_bytes())["results"] if report.exists() else []
     if results:
@@ -173,7 +181,7 @@ def _run_pytest(arguments: list[str]) -> tuple[list[dict[str, Any]], str | None]
         errors = [line for line in output.splitlines() if "error:" in line.lower()]
         raise InputError(f"pytest refused: {errors[-1] if errors else output.strip()}")
     if status == _NOTHING_SELECTED and " skipped" not in output:
-        raise InputError(f"{arguments[2]} selects no scenario")
+        raise NoScenarioError(f"{arguments[2]} selects no scenario")
     return [], output.strip() or f"pytest ended with status {status}"
 
 

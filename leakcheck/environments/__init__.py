@@ -1,6 +1,7 @@
 """Other interpreters, and cached environments that hold given releases."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from leakcheck.environments import interpreters, store
@@ -8,7 +9,7 @@ from leakcheck.environments.errors import UnavailableError
 from leakcheck.environments.redaction import redact
 from leakcheck.environments.requirements import parse_all
 
-__all__ = ["UnavailableError", "prepare"]
+__all__ = ["UnavailableError", "prepare", "prepare_copy"]
 
 
 def prepare(
@@ -23,8 +24,20 @@ def prepare(
     wanted = parse_all(requirements)
     if not wanted:
         return interpreters.find_with_pytest(python).path
-    try:
+    with _using_the_cache():
         return store.environment_for(python, wanted, lambda line: progress(redact(line)))
+
+
+def prepare_copy(requirements: Sequence[str], progress: Callable[[str], None]) -> Path:
+    """As `prepare`, for a copy of the running environment in which `requirements` are met."""
+    with _using_the_cache():
+        return store.copy_with(parse_all(requirements), lambda line: progress(redact(line)))
+
+
+@contextlib.contextmanager
+def _using_the_cache() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UnavailableError(
             f"cannot use the cache in {store.root()}: {error}; LEAKCHECK_CACHE_DIR moves it"

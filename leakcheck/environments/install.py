@@ -38,7 +38,7 @@ class Installation:
     wanted: Sequence[Wanted]
     catalogue: Catalogue
     progress: Callable[[str], None]
-    lock: int
+    lock: int = field(init=False)  # a descriptor for uv to hold, in case this process is killed
     _hints: list[str] = field(default_factory=list, init=False)
     _scratch: Path = field(init=False)  # for uv's lists, which may hold passwords
 

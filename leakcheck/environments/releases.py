@@ -85,10 +85,7 @@ class Catalogue:
 
     def matching(self, requirement: Requirement) -> list[Release]:
         """As installers choose: a yanked release counts only for an exact pin."""
-        exact = any(
-            clause.operator in ("==", "===") and not clause.version.endswith("*")
-            for clause in requirement.specifier
-        )
+        exact = is_exact(requirement)
         offered = {
             release.version: release
             for release in self.releases(requirement.name)
@@ -128,6 +125,13 @@ class Catalogue:
         raise UnavailableError(
             f"{names} needs Python {versions}, and none is on PATH, in pyenv or among uv's"
         )
+
+
+def is_exact(requirement: Requirement) -> bool:
+    return any(
+        clause.operator in ("==", "===") and not clause.version.endswith("*")
+        for clause in requirement.specifier
+    )
 
 
 def _nearest_pythons() -> list[Python]:

@@ -18,12 +18,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from leakcheck.environments import interpreters, uv
+from leakcheck.environments import copies, interpreters, uv
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.install import Installation
 from leakcheck.environments.redaction import redact
-from leakcheck.environments.releases import Catalogue
-from leakcheck.environments.requirements import Wanted
+from leakcheck.environments.releases import Catalogue, is_exact
+from leakcheck.environments.requirements import Wanted, parse_all
 
 if sys.platform != "win32":
     import fcntl
@@ -55,25 +55,59 @@ def root() -> Path:
 def environment_for(
     python: str | None, wanted: Sequence[Wanted], progress: Callable[[str], None]
 ) -> Path:
+    _make_root()
+    catalogue = Catalogue()
+    base = _choose(wanted, catalogue) if python is None else interpreters.find(python)
+    return _cached(Installation(_folder(base, wanted), base, wanted, catalogue, progress))
+
+
+def copy_with(wanted: Sequence[Wanted], progress: Callable[[str], None]) -> Path:
+    """The copy is made again once anything is installed in, or removed from, the original."""
+    _make_root()
+    catalogue, base = Catalogue(), interpreters.find(None)
+    pins = [_pinned(each, catalogue, base) for each in wanted]
+    contents = [
+        (entry.path, entry.stat(follow_symlinks=False).st_mtime_ns)
+        for folder in copies.own_sites()
+        for entry in os.scandir(folder)
+        if entry.name.endswith(("-info", ".pth"))
+    ]
+    folder = _environments() / _key(f"{base.path} {sorted(contents)}", pins)
+    return _cached(copies.Copy(folder, base, pins, catalogue, progress))
+
+
+def _pinned(wanted: Wanted, catalogue: Catalogue, base: interpreters.Interpreter) -> Wanted:
+    """A name or a range means its newest release today, not the one that is installed or cached."""
+    asked = wanted.indexed
+    if asked is None or asked.marker or is_exact(asked):
+        return wanted
+    release = catalogue.newest_for(asked, base.version[:2])
+    extras = f"[{','.join(sorted(asked.extras))}]" if asked.extras else ""
+    return parse_all([f"{asked.name}{extras}=={release.version}"])[0] if release else wanted
+
+
+def _make_root() -> None:
     if sys.platform == "win32":
         raise UnavailableError(
             "cached environments are not supported on Windows; use --leak-python"
         )
     _environments().mkdir(parents=True, exist_ok=True)
-    catalogue = Catalogue()
-    base = _choose(wanted, catalogue) if python is None else interpreters.find(python)
-    folder = _folder(base, wanted)
+
+
+def _cached(installation: Installation) -> Path:
+    folder, progress = installation.folder, installation.progress
     _mark_in_use(folder)
     if _read(folder).python is None:
-        names = " ".join(each.line for each in wanted)
+        names = " ".join(each.line for each in installation.wanted)
         with folder.with_suffix(".make").open("a") as lock:
             if not _try_lock(lock):
                 progress(f"waiting for another process to install {names}")
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if _read(folder).python is None:
                 uv.executable()
-                progress(f"making an environment with {names} on Python {base.name}")
-                _make(Installation(folder, base, wanted, catalogue, progress, lock.fileno()))
+                progress(f"making an environment with {names} on Python {installation.base.name}")
+                installation.lock = lock.fileno()
+                _make(installation)
     return folder / "bin" / "python"
 
 

@@ -29,9 +29,8 @@ def _library(distribution: str) -> str:
     return _LIBRARY_OF.get(name, name)
 
 
-def _versions(described: Packages) -> dict[str, str]:
-    installed = {_library(name): version for name, version in described["installed"].items()}
-    return installed | {"python": described["python"]}
+def by_library(installed: Mapping[str, str]) -> dict[str, str]:
+    return {_library(name): version for name, version in installed.items()}
 
 
 def summarise(described: Packages, leaks_on: Iterable[str]) -> dict[str, Any]:
@@ -40,8 +39,8 @@ def summarise(described: Packages, leaks_on: Iterable[str]) -> dict[str, Any]:
     named = {_library(Requirement(text).name) for text in leaks_on} | {"numpy"}
     packages = {
         name: version
-        for name, version in sorted(_versions(described).items())
-        if name != "python" and (name in named or _MODULE_OF.get(name, name) in modules)
+        for name, version in sorted(by_library(described["installed"]).items())
+        if name in named or _MODULE_OF.get(name, name) in modules
     }
     return {"python": described["python"], "platform": described["platform"], "packages": packages}
 
