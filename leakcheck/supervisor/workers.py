@@ -79,14 +79,14 @@ class Workers:
     def _recipe(self, settings: Settings) -> Recipe:
         environment = lasting_variables(os.environ)
         if self._python != sys.executable:
-            environment = _without_host_packages(environment)
+            environment = without_host_packages(environment)
         environment = worker_environment(environment, settings.env, self._python)
         filters = [QUIET_TRACKERS, environment.get("PYTHONWARNINGS")]
         environment["PYTHONWARNINGS"] = ",".join(filter(None, filters))
         return Recipe(self._python, self._sys_path, environment)
 
 
-def _without_host_packages(environment: dict[str, str]) -> dict[str, str]:
+def without_host_packages(environment: dict[str, str]) -> dict[str, str]:
     kept = {k: v for k, v in environment.items() if k not in ("PYTHONHOME", "PYTHONPATH")}
     path = [
         entry

@@ -156,7 +156,7 @@ def test_printing_logging_and_warning_are_not_leaks(run_module):
             for index in leak.loop():
                 print("step", index)
                 logging.warning("step %d", index)
-                warnings.warn(f"step {index}")
+                warnings.warn("step")
                 warnings.warn("old", DeprecationWarning)
 
         def test_captured(leak):
@@ -168,9 +168,10 @@ def test_printing_logging_and_warning_are_not_leaks(run_module):
             assert caplog.messages[:2] == ["before", "step 0"]
             assert "step 2999" in caplog.text
             assert capsys.readouterr().out.splitlines() == [f"step {n}" for n in range(3000)]
-            assert str(recwarn[0].message) == "step 0"
+            assert str(recwarn[0].message) == "step"
 
         def test_each_step_sees_its_own(leak, caplog, capfd, recwarn):
+            warnings.simplefilter("always")  # or Python remembers each text, which is a real leak
             for index in leak.loop():
                 warnings.warn(str(index))
                 assert str(recwarn.pop().message) == str(index)
