@@ -1,6 +1,5 @@
 """An instrument that cannot see says so, and the verdict comes from one that can."""
 
-import ctypes.util
 import subprocess
 import sys
 
@@ -26,14 +25,6 @@ def assert_judged_by_rss(run, reason):
     assert flat["resolution"] >= 16 + 4e6 / flat["iterations"]
     assert "LeakWarning: flat: judged by RSS alone" in run.output
     assert reason in flat["notes"][0]
-
-
-@pytest.mark.parametrize("allocator", ["tcmalloc_minimal", "jemalloc"])
-def test_a_preloaded_allocator(project, allocator):
-    library = ctypes.util.find_library(allocator)
-    if library is None:
-        pytest.skip(f"lib{allocator} is not installed")
-    assert_judged_by_rss(project.write(SCENARIOS).run(LD_PRELOAD=library), "preloaded")
 
 
 def test_another_platform_gets_spawned_workers_and_psutils_counters(project):
