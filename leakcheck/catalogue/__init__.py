@@ -1,1 +1,1 @@
-"""What the fixtures say about themselves. `python -m leakcheck.catalogue` prints the page."""
+"""Prints the page of known leaks, as `python -m leakcheck.catalogue`."""

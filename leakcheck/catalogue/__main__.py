@@ -1,7 +1,7 @@
 import sys
 
-from leakcheck.catalogue.entries import IncompleteFixtureError, fixtures_folder, read_entries
 from leakcheck.catalogue.page import render
+from leakcheck.known.entries import IncompleteFixtureError, fixtures_folder, read_entries
 
 if __name__ == "__main__":
     try:

@@ -6,7 +6,7 @@ from itertools import groupby
 from posixpath import basename, dirname
 from urllib.parse import quote
 
-from leakcheck.catalogue.entries import Entry
+from leakcheck.known.entries import Entry
 
 _HEADINGS = {
     "": "The founding reports",

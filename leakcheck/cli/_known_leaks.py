@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from leakcheck.catalogue.entries import Entry, IncompleteFixtureError, read_entry
+from leakcheck.known.entries import Entry, IncompleteFixtureError, read_entry
 from leakcheck.result import Result
 
 _WIDTH = 100

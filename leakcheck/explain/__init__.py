@@ -1,37 +1,43 @@
 """From a failing result to its cause, by running the scenario again with probes."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from leakcheck.explain.explanation import render
+from leakcheck.explain.findings import Findings
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 
 if TYPE_CHECKING:
     from leakcheck.explain.investigation import Rerun
 
-__all__ = ["explain", "render"]
+__all__ = ["explain", "explain_findings", "render"]
+
+DEFAULT_SECONDS = 60.0
 
 
-def explain(result: Result, settings: Settings, rerun: "Rerun") -> dict[str, Any]:
-    # Imported late, because the supervisor imports `known`, and these import the supervisor.
-    from leakcheck.explain.investigate import investigate
-    from leakcheck.explain.investigation import Investigation
+def explain(
+    result: Result, settings: Settings, rerun: "Rerun", seconds: float = DEFAULT_SECONDS
+) -> dict[str, Any]:
+    # Imported late, so that a report which only renders an explanation does not load the probes.
+    from leakcheck.explain import investigation, probes
 
-    investigation = Investigation(result, settings, rerun)
-    investigate(investigation)
-    return investigation.explanation.to_dict() | {
-        "seconds": investigation.seconds,
-        "runs": investigation.runs,
-    }
+    runs = investigation.Investigation(result, settings, rerun, seconds)
+    probes.gather(runs)
+    explanation = probes.interpret(runs.findings)
+    explanation.remarks += runs.remarks
+    explanation.skipped += runs.skipped
+    return explanation.to_dict() | {"seconds": runs.seconds, "runs": runs.runs}
 
 
 def explain_findings(
     result: Result, findings: dict[str, Any], collect: bool = True
 ) -> dict[str, Any]:
     """The explanation for what a `HolderSearch` found in the run that gave `result`."""
-    from leakcheck.explain import python_objects
-    from leakcheck.explain.explanation import Explanation
+    from leakcheck.explain import probes
 
-    explanation = Explanation(result.slope or 0, each=" an iteration")
-    python_objects.add(explanation, findings.get("objects"), findings.get("lines"), collect)
-    return explanation.to_dict() | {"seconds": 0.0, "runs": []}
+    if result.verdict != "fragmentation":  # the search compares two iterations, and sees no peak
+        result = replace(result, verdict="leak", signal=result.signal or "heap")
+    found = Findings(result, collect)
+    found.record(findings)
+    return probes.interpret(found).to_dict() | {"seconds": 0.0, "runs": []}

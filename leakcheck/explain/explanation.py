@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import Any
 
-from leakcheck.units import format_size
+from leakcheck.explain.findings import Findings, Place
+from leakcheck.known.entries import Entry
+from leakcheck.result import Result
+from leakcheck.signals import BYTE_SIGNALS
+from leakcheck.units import format_number, format_size
 
 # Probes count what was asked for, without malloc's overhead, so small objects stay well below 1.
 MAIN_SHARE = 0.4
+EXPLAINED = 0.7  # of the memory; what is left is mostly malloc's own overhead
 LEAST_SHARE = 0.03  # a smaller part is within the noise of a short window
 _FAR_MORE = 3.0  # times the total; a list's spare room or a rare event explains up to about 2
+_LARGEST_ITEM = 10e6  # a generous size for one trace, session or compiled function
 _MOST_ROWS = 5
 _WIDTH = 100
 
@@ -20,18 +26,24 @@ class Rank(IntEnum):
     """Of the causes that account for most of the memory, the first is the most use to a reader."""
 
     FRAGMENTATION = auto()
-    COUNTER = auto()
     UNCLOSED = auto()  # a session or an iterator, which brings threads with it
     SYSTEM = auto()
     USERS_HOLDER = auto()
-    TENSORFLOW = auto()
+    FRAMEWORK = auto()
     KNOWN = auto()
+    STACK = auto()  # a kind of memory that its native frames give away
     NATIVE_THREADS = auto()  # a symptom: the user started something that started them
     HOLDER = auto()
+    USERS_OWNER = auto()  # holds objects whose bytes no census counts
     STAGE = auto()
     LOST = auto()
+    OWNER = auto()
     NATIVE = auto()
     LINE = auto()
+    # These are other memory than the process's own, so they are told beside its cause.
+    COUNTER = auto()
+    CHILD = auto()
+    FREE_SPACE = auto()
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,21 @@ class Cause:
     sentence: str
     advice: str | None = None
     is_always_told: bool = False  # as a remark, where another cause leads
+    place: Place | None = None  # the line to lead with
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.sentence}" if self.place else self.sentence
+
+
+def how_many(count: float, each: str = " an iteration") -> str:
+    if each and 0 < count < 0.5:
+        return f"1 every {format_number(round(1 / count))} iterations"
+    return format_number(round(count, 1)) + each
+
+
+def exceeded_block(result: Result) -> dict[str, Any] | None:
+    over = [block for block in result.blocks if block["peak"] > block["limit"]]
+    return max(over, key=lambda block: block["peak"] - block["limit"], default=None)
 
 
 @dataclass
@@ -52,28 +79,56 @@ class Explanation:
     remarks: list[str] = field(default_factory=list)
     skipped: list[dict[str, str]] = field(default_factory=list)
 
+    @classmethod
+    def of(cls, found: Findings) -> "Explanation":
+        result = found.result
+        if result.verdict == "over_budget":
+            block = exceeded_block(result)
+            return cls(block["peak"] if block else result.peak or 0, each="")
+        if result.verdict == "fragmentation":
+            return cls(result.rss_slope or 0, each=" an iteration")
+        # The slope of a count is no size, so shares are then of the heap that grows beside it.
+        total = result.slope if result.signal in BYTE_SIGNALS else found.slope_of("heap")
+        return cls(total or 0, each=" an iteration")
+
     def share(self, size: float) -> float:
         return min(max(size / self.total, 0.0), 1.0) if self.total > 0 else 0.0
+
+    def share_of_count(self, rate: float) -> float:
+        """1 for things of unknown size, unless they come too rarely to make up the growth."""
+        return float(rate * _LARGEST_ITEM >= self.total)
 
     def amount(self, size: float) -> str:
         return format_size(size) + self.each
 
     def add_evidence(self, title: str, parts: Iterable[tuple[float, str]]) -> None:
-        """Parts of the total, of which the largest are kept."""
+        """Adds a table of the largest of these parts of the total."""
         largest = sorted(parts, key=lambda part: -part[0])[:_MOST_ROWS]
         self.add_table(title, [part for part in largest if self.share(part[0]) >= LEAST_SHARE])
+
+    def add_places(self, title: str, parts: Iterable[tuple[float, Place | None]]) -> None:
+        def text(place: Place | None) -> str:
+            return f"{place or 'a native thread'}" + (
+                f", in {place.inside}" if place and place.inside else ""
+            )
+
+        self.add_evidence(title, [(size, text(place)) for size, place in parts])
+
+    def add_known(self, known: Entry, size: float, words: str, place: Place | None) -> None:
+        sentence = f"A known leak: {known.title} Here it is {words}."
+        advice = known.cure + (f" See {known.source}" if known.source else "")
+        self.causes.append(Cause(Rank.KNOWN, self.share(size), sentence, advice, True, place))
 
     def add_table(self, title: str, parts: Iterable[tuple[float | None, str]]) -> None:
         rows = [
             {"text": text, "bytes": size, "share": None if size is None else self.share(size)}
             for size, text in parts
         ]
-        if rows:  # a later look at the same thing replaces the earlier one
-            self.sections = [section for section in self.sections if section["title"] != title]
+        if rows:
             self.sections.append({"title": title, "rows": rows})
 
     def compare_with_verdict(self, seen: float) -> None:
-        """Sizes come from a probe's short window, and must not pass for the long-run rate."""
+        """Remarks on a size from a probe's short window that is far above the long-run rate."""
         if seen > _FAR_MORE * self.total > 0:
             self.remarks.append(
                 f"The probe saw {self.amount(seen)}, where the verdict has "
@@ -81,30 +136,46 @@ class Explanation:
             )
 
     def main_cause(self) -> Cause | None:
-        main = [cause for cause in self.causes if cause.share >= MAIN_SHARE]
+        """The best cause for what grows in the process itself."""
+        in_children = sum(cause.share for cause in self.causes if cause.rank == Rank.CHILD)
+        least = max(MAIN_SHARE * (1 - in_children), LEAST_SHARE)
+        main = [c for c in self.causes if c.share >= least and c.rank < Rank.COUNTER]
         return min(main, key=lambda cause: (cause.rank, -cause.share), default=None)
 
+    def leading_causes(self) -> list[Cause]:
+        """The main cause and those that are told beside it. Empty if nothing stands out."""
+        causes = [c for c in self.causes if c.rank in (Rank.COUNTER, Rank.CHILD)]
+        causes += filter(None, [self.main_cause()])
+        causes = [cause for cause in causes if cause.share >= LEAST_SHARE]
+        stand_out = sum(cause.share for cause in causes) >= MAIN_SHARE
+        return sorted(causes, key=lambda cause: -cause.share) if stand_out else []
+
     def to_dict(self) -> dict[str, Any]:
-        cause = self.main_cause()
-        summary = cause.sentence if cause else "The probes found no cause."
-        largest = max(self.causes, key=lambda each: each.share, default=None)
-        if cause is None and largest and largest.share >= LEAST_SHARE:
-            cause = largest
-            summary = f"No one cause stands out; the largest is {cause.share:.0%}: {cause.sentence}"
+        free = [cause for cause in self.causes if cause.rank == Rank.FREE_SPACE]
+        told = self.leading_causes()
+        sentences = [str(cause) for cause in told]
+        if not told:
+            parts = [c for c in self.causes if c not in free and c.share >= LEAST_SHARE]
+            told = sorted(parts, key=lambda cause: -cause.share)[:1]
+            sentences = [
+                f"No one cause stands out; the largest is {c.share:.0%}: {c}" for c in told
+            ]
+        sentences = [*(sentences or ["The probes found no cause."]), *map(str, free)]
+        others = [c for c in self.causes if c.is_always_told and c not in told]
         return {
-            "summary": summary,
-            "advice": cause and cause.advice,
+            "summary": " Separately: ".join(sentences),
+            "advice": " Also: ".join(c.advice for c in told + free if c.advice) or None,
             "bytes": self.total,
             "per_iteration": bool(self.each),
             "evidence": sorted(self.sections, key=_largest_first),
             "remarks": self.remarks
-            + [c.sentence for c in self.causes if c.is_always_told and c is not cause],
+            + [f"{c} Try: {c.advice}" if c.advice else str(c) for c in others],
             "skipped": self.skipped,
         }
 
 
 def _largest_first(section: dict[str, Any]) -> float:
-    """A count has no share, and is listed only because it is the point. Near ties keep order."""
+    """Sorts tables of counts first and the rest by their shares. Near ties keep their order."""
     shares = [row["share"] for row in section["rows"] if row["share"] is not None]
     return -round(max(shares, default=1.0) * 4)
 
@@ -122,7 +193,7 @@ def render(explanation: dict[str, Any]) -> str:
             if row["bytes"] is not None:
                 figures = f"{row['share']:>4.0%} {format_size(row['bytes']):>8}{unit}  "
             lines.append(f"  {figures}{row['text']}")
-    skipped = [f"No {s['probe']}: {s['reason']}" for s in explanation.get("skipped", ())]
+    skipped = [f"Skipped, {s['probe']}: {s['reason']}" for s in explanation.get("skipped", ())]
     if closing := [*explanation.get("remarks", ()), *skipped]:
         lines += ["", *closing]
     # Names and paths are the user's, and must not steer a terminal.

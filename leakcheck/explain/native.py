@@ -2,126 +2,147 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
 
-from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank
-from leakcheck.explain.known import KNOWN_LEAKS
-from leakcheck.explain.python_objects import chain_to_many, place, place_in_full
-from leakcheck.protocol import NO_LINE, Message
+from leakcheck.explain.explanation import (
+    EXPLAINED,
+    MAIN_SHARE,
+    Cause,
+    Explanation,
+    Rank,
+    exceeded_block,
+)
+from leakcheck.explain.findings import Findings, Place, Stack
+from leakcheck.explain.system import outside_bytes
 from leakcheck.units import format_size
 
 _MOST = 0.6  # of the native bytes, for one frame to stand for them all
 _NOTABLE = 0.1  # and for one to be named at all
+_SAME_PEAK = 0.1  # of the peak, for a run with a probe to be a smaller version of the same thing
 _CALLERS_SHOWN = 3
-_GRAPH_DATA = re.compile(r"TensorProto|AttrValue|NodeDef|GraphDef|tensor_util\.py")
-# Whoever makes a tensor allocates it, so a queue shows only by its own entries, of 100 B or so.
-_WRITERS_QUEUE, _QUEUED_BYTES = "snapshot_util::AsyncWriter::Write", 1000
 _STAGE = re.compile(r"^tensorflow::data::(?:experimental::)?(\w+?)Dataset(?:V\d)?Op")
+# What a stack shows the memory to be, where a frame's own name would tell a user nothing. Each
+# row has the verdict that it applies to, a pattern of frames and files, a sentence and advice.
+_KINDS = (
+    (
+        "leak",
+        r"\b(llvm|mlir)::|\bxla::(Hlo|\S*Compil)|XlaCompil|DeviceCompil",
+        "Recompilation: a compiler such as XLA runs again and again, and keeps {size}.",
+        "pad the inputs to a few shapes, and make each compiled function once.",
+    ),
+    (
+        "over_budget",
+        r"TensorProto|AttrValue|NodeDef|GraphDef|tensor_util\.py",
+        "The data is written into the TensorFlow graph as a constant, and copied each time that "
+        "the graph is handed on: {size}.",
+        "feed the data through a placeholder, or read it from files.",
+    ),
+)
+_NATIVE_ADVICE = "do this once outside the loop, close what it makes, or try another release."
+_Key = TypeVar("_Key", bound=Hashable)
 
 
-def _sum_by(stacks: list[Message], keys: Callable[[Message], Iterable[str]]) -> dict[str, float]:
-    sizes: dict[str, float] = defaultdict(float)
+def _size(stacks: Iterable[Stack]) -> float:
+    return sum(stack.bytes for stack in stacks)
+
+
+def _sum_by(stacks: list[Stack], keys: Callable[[Stack], Iterable[_Key]]) -> dict[_Key, float]:
+    sizes: dict[_Key, float] = defaultdict(float)
     for stack in stacks:
         for key in dict.fromkeys(keys(stack)):
-            sizes[key] += stack["bytes"]
+            sizes[key] += stack.bytes
     return sizes
 
 
-def _add_evidence(explanation: Explanation, stacks: list[Message], with_lines: bool) -> None:
-    def callers(stack: Message) -> list[str]:
-        return [" ← ".join(stack["frames"][:_CALLERS_SHOWN])] if stack["frames"] else []
-
-    sites = _sum_by(stacks, callers)
-    explanation.add_evidence("Native frames", [(size, text) for text, size in sites.items()])
-    if with_lines:
-        lines = _sum_by(stacks, lambda s: [place_in_full(s["place"])] if s["place"] else [])
-        explanation.add_evidence("Called from", [(size, text) for text, size in lines.items()])
+def _main(
+    stacks: list[Stack], keys: Callable[[Stack], Iterable[_Key]], least: float = MAIN_SHARE
+) -> _Key | None:
+    sizes = _sum_by(stacks, keys)
+    key = max(sizes, key=sizes.__getitem__, default=None)
+    return key if key is not None and sizes[key] >= least * _size(stacks) else None
 
 
-def _where(stacks: list[Message]) -> str:
-    """The innermost frame that most of the bytes pass through, and the line that called it."""
-    total = sum(stack["bytes"] for stack in stacks)
-    through = _sum_by(stacks, lambda stack: stack["frames"])
-    frames = [frame for stack in stacks for frame in stack["frames"]]
+def _place(stacks: list[Stack]) -> Place | None:
+    """The busiest line. A call can leave most of its work to threads, which have no line."""
+    line = _main(stacks, lambda stack: [stack.place.line] if stack.place else [], _NOTABLE)
+    return next((stack.place for stack in stacks if stack.place and stack.place.line == line), None)
+
+
+def where(stacks: list[Stack]) -> str:
+    """Names the innermost frame that most of the bytes pass through, and its tf.data stage."""
+    total, through = _size(stacks), _sum_by(stacks, lambda stack: stack.frames)
+    frames = [frame for stack in stacks for frame in stack.frames]
     frame = next((frame for frame in frames if through[frame] >= _MOST * total), None)
     largest = frames[0] if frames and through[frames[0]] >= _NOTABLE * total else None
     words = f" in {frame}" if frame else f", the largest part in {largest}" if largest else ""
-    lines = _sum_by(stacks, lambda stack: [place(stack["place"])] if stack["place"] else [])
-    line = max(lines, key=lines.__getitem__, default=None)
-    if line and lines[line] >= MAIN_SHARE * total:
-        return f"{words}, called from {line}"
-    stages = _sum_by(stacks, lambda s: [m[1] for m in map(_STAGE.match, s["frames"]) if m][-1:])
-    stage = max(stages, key=stages.__getitem__, default=None)
-    if stage and stages[stage] >= MAIN_SHARE * total:
+    if stage := _main(stacks, lambda s: [m[1] for m in map(_STAGE.match, s.frames) if m][-1:]):
         return f"{words}, for tf.data's {stage} stage"
-    return f"{words}, on a background thread" if not lines else words
+    return words if any(stack.place for stack in stacks) else f"{words}, on a background thread"
 
 
-def add_growth(
-    explanation: Explanation,
-    found: Message,
-    objects: Message | None,
-    environment: Mapping[str, Any] | None,
-) -> None:
-    stacks = found["stacks"]
-    natives = [stack for stack in stacks if not stack["is_pythons"]]
-    size = sum(stack["bytes"] for stack in natives)
-    _add_evidence(explanation, stacks, with_lines=explanation.share(size) >= MAIN_SHARE)
-    for known in KNOWN_LEAKS:
-        fitting = [stack for stack in stacks if known.fits_stack(stack["frames"] + stack["files"])]
-        if fitting and known.applies_to(environment):
-            part = sum(stack["bytes"] for stack in fitting)
-            sentence = (
-                f"A known leak: {known.what}; here {explanation.amount(part)}{_where(fitting)}."
+def _add_stacks(explanation: Explanation, found: Findings, amount: Callable[[float], str]) -> None:
+    """Adds the frames as evidence, and each cause that a stack gives away."""
+    stacks = found.stacks.stacks if found.stacks else []
+    sites = _sum_by(stacks, lambda s: [" ← ".join(s.frames[:_CALLERS_SHOWN])] * bool(s.frames))
+    explanation.add_evidence("Native frames", [(size, text) for text, size in sites.items()])
+    texts = [("\n".join(stack.frames + stack.files), stack) for stack in stacks]
+    for verdict, pattern, sentence, advice in _KINDS:
+        fitting = [stack for text, stack in texts if re.search(pattern, text)]
+        if fitting and verdict == found.result.verdict:
+            share = explanation.share(_size(fitting))
+            # Data that has become a constant is copied by frames that do not show it.
+            size = amount(_size(stacks if share >= MAIN_SHARE else fitting))
+            words = sentence.format(size=size)
+            explanation.causes.append(
+                Cause(Rank.STACK, share, words, advice, place=_place(fitting))
             )
-            advice = f"{known.workaround} ({known.source})"
-            explanation.causes.append(Cause(Rank.KNOWN, explanation.share(part), sentence, advice))
-    for index, cause in enumerate(explanation.causes):
-        # Python could give no line for these objects, but the native frames say who made them.
-        if cause.rank == Rank.LOST and NO_LINE in cause.sentence and stacks:
-            sentence = cause.sentence.replace(f" on {NO_LINE}", _where(stacks))
-            explanation.causes[index] = replace(cause, sentence=sentence)
-    if not natives:
-        return
-    rank, sentence = Rank.NATIVE, f"Native code keeps {explanation.amount(size)}{_where(natives)}."
-    owner = next((h for h in (objects["holders"] if objects else ()) if h["opaque"]), None)
-    if owner and owner["is_users"]:
-        rank = Rank.HOLDER
-        sentence = (
-            f"{chain_to_many(owner)} holds {owner['opaque'][0]} objects, the likely owners of "
-            f"{explanation.amount(size)} allocated{_where(natives)}."
-        )
-    explanation.causes.append(Cause(rank, explanation.share(size), sentence))
+    for known in found.known_leaks():
+        if fitting := [stack for text, stack in texts if known.fits(text)]:
+            size = amount(_size(fitting)) + where(fitting)
+            explanation.add_known(known, _size(fitting), size, _place(fitting))
 
 
-def add_peak(explanation: Explanation, found: Message, block: Message | None) -> None:
-    stacks, size = found["stacks"], found["bytes"]
-    if not stacks:
+def _add_lines(explanation: Explanation, stacks: list[Stack]) -> None:
+    lines = _sum_by(stacks, lambda stack: [stack.place] if stack.place else [])
+    explanation.add_places("Called from", [(size, place) for place, size in lines.items()])
+
+
+def natives(found: Findings) -> list[Stack]:
+    return [stack for stack in found.stacks.stacks if not stack.is_pythons] if found.stacks else []
+
+
+def add_growth(explanation: Explanation, found: Findings) -> None:
+    _add_stacks(explanation, found, explanation.amount)
+    if stacks := natives(found):
+        size = _size(stacks)
+        if explanation.share(size) >= MAIN_SHARE:
+            _add_lines(explanation, stacks)
+        sentence = f"Native code allocates {explanation.amount(size)} that stays{where(stacks)}."
+        place = _place(stacks)
+        advice = _NATIVE_ADVICE if place and place.is_users else None
+        share = explanation.share(size)
+        explanation.causes.append(Cause(Rank.NATIVE, share, sentence, advice, place=place))
+
+
+def add_peak(explanation: Explanation, found: Findings) -> None:
+    if not found.stacks or not found.stacks.stacks:
         return
-    _add_evidence(explanation, stacks, with_lines=True)
-    amount = format_size(size)
-    if block and block["of"]:
-        amount = f"{size / block['of']:.1f} copies of the input ({amount})"
-    in_graph = [s for s in stacks if _GRAPH_DATA.search(" ".join(s["frames"] + s["files"]))]
-    if explanation.share(sum(stack["bytes"] for stack in in_graph)) >= MAIN_SHARE:
-        sentence = (
-            "The data is written into the TensorFlow graph as a constant, and copied each time "
-            f"that the graph is handed on: {amount} at the peak, allocated{_where(stacks)}."
-        )
-        advice = "feed the data through a placeholder, or read it from files."
-        explanation.causes.append(Cause(Rank.TENSORFLOW, explanation.share(size), sentence, advice))
-    elif (
-        sum(s["bytes"] for s in stacks if any(f.endswith(_WRITERS_QUEUE) for f in s["frames"]))
-        >= _QUEUED_BYTES
-    ):
-        sentence = (
-            "Dataset.save() or snapshot() gets elements faster than it writes them, and the "
-            f"queue for its writer has no limit: {amount} at the peak, allocated{_where(stacks)}."
-        )
-        advice = "write with tf.io.TFRecordWriter, which makes the pipeline wait."
-        explanation.causes.append(Cause(Rank.KNOWN, explanation.share(size), sentence, advice))
-    else:
-        sentence = f"At the peak, {amount} are in use at once, allocated{_where(stacks)}."
-        explanation.causes.append(Cause(Rank.NATIVE, explanation.share(size), sentence))
+    stacks, size, block = found.stacks.stacks, found.stacks.bytes, exceeded_block(found.result)
+    # A backlog differs from run to run, so what is in use is compared with that same run's RSS.
+    is_lower = _SAME_PEAK <= explanation.share(size) < EXPLAINED
+    if is_lower and size >= EXPLAINED * found.stacks.resident and not outside_bytes(found):
+        explanation.total = max(found.stacks.resident, size)
+        lower = format_size(explanation.total)
+        explanation.remarks.append(f"Run again, it peaked at {lower}, and shares are of that.")
+
+    def amount(size: float) -> str:
+        if block and block["of"]:
+            return f"{size / block['of']:.1f} copies of the input ({format_size(size)})"
+        return format_size(size)
+
+    _add_stacks(explanation, found, amount)
+    _add_lines(explanation, stacks)
+    sentence = f"At the peak, {amount(size)} are in use at once, allocated{where(stacks)}."
+    share = explanation.share(size)
+    explanation.causes.append(Cause(Rank.NATIVE, share, sentence, place=_place(stacks)))

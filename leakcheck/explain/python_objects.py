@@ -1,174 +1,162 @@
 """Python's objects in words: their types, their lines, and the chain that holds them."""
 
 import math
-import re
 
-from leakcheck.explain.explanation import Cause, Explanation, Rank
-from leakcheck.protocol import NO_LINE, Message
-from leakcheck.units import format_number
+from msgspec.structs import replace
+
+from leakcheck.explain import native, owners, system
+from leakcheck.explain.chains import chain
+from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank, how_many
+from leakcheck.explain.findings import Findings, Holder, Lines, Place
+from leakcheck.signals import BYTE_SIGNALS
 
 _SAME_SIZE = 3.0  # a line and a holder within this factor of each other are taken as one thing
-_LONGEST_CHAIN = 8
+_LIBRARY_ADVICE = "make this call once, outside the loop, or use the library's way to undo it."
 
 
-def place(line: Message) -> str:
-    return f"{line['line']} `{line['source']}`" if line["source"] else str(line["line"])
+def has_searched_all(found: Findings) -> bool:
+    return bool(found.objects and found.objects.has_all_roots and found.objects.is_complete)
 
 
-def place_in_full(line: Message) -> str:
-    return place(line) + (f", in {line['inside']}" if line["inside"] else "")
-
-
-def how_many(count: float, each: str = " an iteration") -> str:
-    if each and 0 < count < 0.5:
-        return f"1 every {format_number(round(1 / count))} iterations"
-    return format_number(round(count, 1)) + each
-
-
-def _reads_on(step: Message, label: str) -> bool:
-    """Named links read as one expression, but a private one means little without its type."""
-    return label[:1] in (".", "[") and (not label.startswith("._") or step["type"] == "type")
-
-
-def chain(holder: Message) -> str:
-    """Such as `Preview.kept → list → 9,800 ndarray`."""
-    steps = holder["steps"]
-    name, first = steps[0]["label"], 0
-    while name and first + 1 < len(steps) and _reads_on(steps[first], steps[first + 1]["label"]):
-        first += 1
-        name += steps[first]["label"]
-    name = re.sub(r"(\.\w+)\1{2,}", r"\1\1…", name)  # a linked list
-    links = [name] if name else []
-    for depth, step in enumerate(steps[first:], first):
-        following = steps[depth + 1]["label"] if depth + 1 < len(steps) else ""
-        many = depth == holder["counted"] and holder["count"] > 1
-        count = f"{holder['count']:,} " if many else ""
-        links.append(count + step["type"] + following.replace("…", " → …"))
-    if len(links) > _LONGEST_CHAIN:
-        links[3:-4] = ["…"]
-    return " → ".join(links) + (f" ({holder['array']})" if holder["array"] else "")
-
-
-def chain_to_many(holder: Message) -> str:
-    """Only as far as the objects that multiply."""
-    return chain(holder | {"steps": holder["steps"][: holder["counted"] + 1], "array": None})
-
-
-def add(
-    explanation: Explanation, objects: Message | None, lines: Message | None, collects: bool
-) -> None:
+def add(explanation: Explanation, found: Findings) -> None:
+    objects, rare = found.objects, found.rare_objects
+    if rare and explanation.share(rare.bytes) >= MAIN_SHARE:
+        objects = rare
+    holders = _mocks_joined(objects.holders) if objects else []
     if objects:
-        holders = objects["holders"]
-        explanation.add_evidence("Held by", [(h["bytes"], _holder_row(h)) for h in holders])
+        explanation.add_evidence("Held by", [(h.bytes, _holder_row(h)) for h in objects.holders])
         explanation.add_evidence(
             "Python types",
             [
-                (kind["bytes"], f"{kind['name']}, {_how_many_more(kind['count'], explanation)}")
-                for kind in objects["types"]
+                (kind.bytes, f"{kind.name}, {how_many(kind.count, explanation.each)}")
+                if kind.count > 0
+                else (kind.bytes, f"{kind.name}, growing in size")
+                for kind in objects.types
             ],
         )
-        explanation.causes += [
-            _cause(explanation, h, lines, collects) for h in _mocks_joined(holders)
-        ]
-        if not objects["is_complete"]:
+        explanation.causes += filter(None, (_cause(explanation, h, found) for h in holders))
+        if not objects.is_complete:
             explanation.remarks.append("There were too many Python objects to count them all.")
-    if lines and lines["lines"]:
-        rows = lines["lines"]
-        explanation.add_evidence(
-            "Allocated at", [(row["bytes"], place_in_full(row)) for row in rows]
-        )
-        sentence = f"{place(rows[0])} allocates {explanation.amount(rows[0]['bytes'])} that stays."
-        explanation.causes.append(Cause(Rank.LINE, explanation.share(rows[0]["bytes"]), sentence))
+        if explanation.each and found.result.signal in BYTE_SIGNALS:
+            explanation.compare_with_verdict(objects.bytes)
+            _add_owner(explanation, found)
+    for known in found.known_leaks():
+        if size := sum(holder.bytes for holder in holders if known.fits(_holder_row(holder))):
+            row = next(row for row in map(_holder_row, holders) if known.fits(row))
+            words = f"{explanation.amount(size)} in {row}"
+            explanation.add_known(known, size, words, found.busiest_place())
+    rows = [(line.bytes, line.place) for line in found.lines.lines] if found.lines else []
+    explanation.add_places("Allocated at", rows)
+    for size, place in rows[:1]:
+        sentence = f"{place or 'A native thread'} allocates {explanation.amount(size)} that stays"
+        if holders and explanation.share(holders[0].bytes) >= explanation.share(size) / 10:
+            sentence += f", the largest part in {_holder_row(holders[0])}"
+        explanation.causes.append(Cause(Rank.LINE, explanation.share(size), sentence + "."))
 
 
-def _how_many_more(count: float, explanation: Explanation) -> str:
-    return how_many(count, explanation.each) if count > 0 else "growing in size"
+def _holder_row(holder: Holder) -> str:
+    if holder.cycle:
+        return "the cycle " + " → ".join(holder.cycle)
+    return chain(holder) if holder.steps[0].label else f"no name → {chain(holder)}"
 
 
-def _holder_row(holder: Message) -> str:
-    if holder["cycle"]:
-        return "the cycle " + " → ".join(holder["cycle"])
-    return chain(holder) if holder["steps"][0]["label"] else f"no name → {chain(holder)}"
-
-
-def _mocks_joined(holders: list[Message]) -> list[Message]:
-    """A mock records each call in several lists."""
-    joined: dict[str, Message] = {}
+def _mocks_joined(holders: list[Holder]) -> list[Holder]:
+    """A mock records each call in several lists, which are one cause."""
+    joined: dict[str, Holder] = {}
     for index, holder in enumerate(holders):
-        key = str(index if holder["mock"] is None else holder["steps"][: holder["mock"] + 1])
+        key = str(index) if holder.mock is None else chain(holder, holder.mock)
         first = joined.get(key)
-        joined[key] = first | {"bytes": first["bytes"] + holder["bytes"]} if first else holder
+        joined[key] = replace(first, bytes=first.bytes + holder.bytes) if first else holder
     return list(joined.values())
 
 
-def line_of(size: float, lines: Message | None) -> str:
-    """ ", allocated at" the line that accounts for about as many bytes, if there is one."""
-
-    def distance(line: Message) -> float:
-        return abs(math.log(line["bytes"] / size))
-
-    line = min(lines["lines"], key=distance, default=None) if lines and size > 0 else None
-    if line is None or distance(line) > math.log(_SAME_SIZE):
-        return ""
-    return f", allocated {'on' if line['line'] == NO_LINE else 'at'} {place(line)}"
+def _place_of(size: float, lines: Lines | None) -> Place | None:
+    """The line that allocated about as many bytes, if there is one."""
+    if not lines or not lines.lines or size <= 0:
+        return None
+    line = min(lines.lines, key=lambda line: abs(math.log(line.bytes / size)))
+    return line.place if 1 / _SAME_SIZE <= line.bytes / size <= _SAME_SIZE else None
 
 
-def _cause(
-    explanation: Explanation, holder: Message, lines: Message | None, collects: bool
-) -> Cause:
-    share, steps = explanation.share(holder["bytes"]), holder["steps"]
-    size = explanation.amount(holder["bytes"]) + line_of(holder["bytes"], lines)
-    is_users = holder["is_users"] and not holder["in_tensorflow"]
-    rank = Rank.USERS_HOLDER if is_users else Rank.HOLDER
-    if holder["mock"] is not None:
-        mock = chain(holder | {"steps": steps[: holder["mock"] + 1], "array": None})
-        sentence = f"{mock} is a mock, which records every call with its arguments: {size}."
-        return Cause(rank, share, sentence, "patch with a plain function, or call reset_mock().")
-    if holder["cycle"]:
-        cycle = " → ".join(holder["cycle"])
-        if collects:
-            return Cause(rank, share, f"The collector cannot free the cycle {cycle}: {size}.")
-        sentence = f"The cycle {cycle} waits for the garbage collector: {size}."
-        return Cause(rank, share, sentence, "break it when done, or make one link a weakref.")
-    if not steps[0]["label"] and not explanation.each:
-        return Cause(Rank.LOST, share, f"At the peak, a temporary {chain(holder)} holds {size}.")
-    if not steps[0]["label"]:
-        sentence = (
-            f"No Python name reaches {chain(holder)}, so native code holds them, or an object "
-            f"written in C, such as an io.StringIO: {size}."
-        )
-        return Cause(rank, share, sentence)
-    if holder["is_slice"]:
-        sentence = f"{chain(holder)}: views keep the whole arrays behind them, {size}."
-        return Cause(rank, share, sentence, "keep a .copy() of the slice.")
-    return Cause(rank, share, f"{chain(holder)} holds {size}.")
+def _is_users(holder: Holder) -> bool:
+    """Whether the user's own name holds it, and not by way of TensorFlow's insides."""
+    return holder.is_users and not any(s.module.startswith("tensorflow") for s in holder.steps[:-1])
 
 
-def add_lost(
-    explanation: Explanation, lost: Message | None, objects: Message, lines: Message
-) -> None:
-    """What tracemalloc saw allocated, and no path from a name or the collector leads to."""
-    if not lost:
+def _cause(explanation: Explanation, holder: Holder, found: Findings) -> Cause | None:
+    share, size = explanation.share(holder.bytes), explanation.amount(holder.bytes)
+    place, advice = _place_of(holder.bytes, found.lines), None
+    rank = Rank.USERS_HOLDER if _is_users(holder) else Rank.HOLDER
+    if holder.mock is not None:
+        sentence = f"{chain(holder, holder.mock)} is a mock, which records every call: {size}"
+        advice = "patch with a plain function, or call reset_mock()."
+    elif holder.cycle and found.collects and explanation.each:
+        sentence = f"The collector cannot free the cycle {' → '.join(holder.cycle)}: {size}"
+    elif holder.cycle:
+        sentence = f"The cycle {' → '.join(holder.cycle)} waits for the garbage collector: {size}"
+        advice = "break it when done, or make one link a weakref."
+    elif not holder.steps[0].label and not explanation.each:
+        rank, sentence = Rank.LOST, f"At the peak, a temporary {chain(holder)} holds {size}"
+    elif not holder.steps[0].label and not has_searched_all(found):
+        return None
+    elif not holder.steps[0].label:
+        sentence = f"No Python name reaches {chain(holder)}, so native code holds it: {size}"
+    elif holder.is_slice:
+        sentence = f"{chain(holder)}: views keep the whole arrays behind them, {size}"
+        advice = "keep a .copy() of the slice."
+    else:
+        sentence = f"{chain(holder)} holds {size}"
+        advice = _LIBRARY_ADVICE if explanation.each and not holder.is_users else None
+    if rank != Rank.USERS_HOLDER and (place := place or found.busiest_place()) and place.is_users:
+        return Cause(rank, share, sentence + ".", advice, place=place)
+    return Cause(rank, share, sentence + (f", allocated at {place}." if place else "."), advice)
+
+
+def _add_owner(explanation: Explanation, found: Findings) -> None:
+    """A container of small objects that can own the bytes which the census did not find."""
+    holder, stacks = owners.likely(found), native.natives(found)
+    if holder is None or holder.owner is None:
         return
-    counts = {name: n - objects["counts"].get(name, 0) for name, n in lost["counts"].items()}
+    size = explanation.total - system.in_children(found) - found.counted + holder.bytes
+    sentence = (
+        f"{owners.describe(holder)}. These are the likely owners of {explanation.amount(size)}"
+    )
+    if sum(stack.bytes for stack in stacks) >= MAIN_SHARE * size:
+        sentence += f", allocated{native.where(stacks)}"
+    elif found.result.signal != "heap":
+        sentence += " outside malloc's heap"
+    rank = Rank.USERS_OWNER if _is_users(holder) else Rank.OWNER
+    advice = owners.advice(holder) if _is_users(holder) else _LIBRARY_ADVICE
+    share, place = explanation.share(size), found.busiest_place()
+    explanation.causes.append(Cause(rank, share, sentence + ".", advice, place=place))
+
+
+def add_lost(explanation: Explanation, found: Findings) -> None:
+    """Explains what tracemalloc saw allocated, and no name or object leads to."""
+    lost, objects, lines = found.lost, found.objects, found.lines
+    if not (lost and objects and lines):
+        return
+    counts = {name: n - objects.counts.get(name, 0) for name, n in lost.counts.items()}
     most = max(counts.values(), default=0)
     # A few come and go with any run of the interpreter.
-    names = [n for n in counts if counts[n] >= most / 4 and counts[n] * lost["iterations"] > 5]
-    if not names:
+    names = [n for n in counts if counts[n] >= most / 4 and counts[n] * lost.iterations > 5]
+    rows = [f"{name}, {how_many(counts[name])}" for name in sorted(names, key=lambda n: -counts[n])]
+    if not rows:
         return
-    names.sort(key=lambda name: -counts[name])
-    rows = [f"{name}, {how_many(counts[name])}" for name in names[:4]]
-    explanation.add_table("Objects that nothing reaches", [(None, row) for row in rows])
-    size = lines["bytes"] - max(objects["bytes"], 0)
-    ending = explanation.amount(size) + line_of(size, lines)
-    if lost["cycle"]:
-        cycle = " → ".join(lost["cycle"])
+    explanation.add_table("Objects that nothing reaches", [(None, row) for row in rows[:4]])
+    size = lines.bytes - max(found.counted, 0)
+    place, ending = _place_of(size, lines), explanation.amount(size)
+    if not place and found.stacks:
+        ending += native.where(found.stacks.stacks)
+    if lost.cycle:
+        cycle = " → ".join(lost.cycle)
         sentence = f"The collector cannot see the cycle {cycle} through an object array: {ending}."
         advice = "hold the objects in a list, or point back with a weakref."
     else:
         sentence = (
             f"Native code keeps a reference to objects that no Python name reaches "
-            f"({'; '.join(rows)}): {ending}."
+            f"({'; '.join(rows[:4])}): {ending}."
         )
-        advice = "look for a missing Py_DECREF, or a native cache, in what handles these objects."
-    explanation.causes.append(Cause(Rank.LOST, explanation.share(size), sentence, advice))
+        advice = "try another release of what handles these objects; it may lack a Py_DECREF."
+    share = explanation.share(size)
+    explanation.causes.append(Cause(Rank.LOST, share, sentence, advice, place=place))

@@ -1,8 +1,8 @@
 """Files, threads, child processes and mappings in words."""
 
-from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank
-from leakcheck.explain.python_objects import how_many
-from leakcheck.protocol import Message
+from leakcheck.explain import owners
+from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank, how_many
+from leakcheck.explain.findings import Findings
 
 _COUNTS = {
     "children": ("Child processes", "join or wait for each, or keep one pool for all epochs."),
@@ -23,31 +23,53 @@ _BYTES = {
 }
 
 
-def add(explanation: Explanation, found: Message, signal: str) -> None:
+def in_children(found: Findings) -> float:
+    return sum(row.rate for row in found.system.get("child_bytes", ()))
+
+
+def outside_bytes(found: Findings) -> float:
+    return sum(row.rate for topic in _BYTES for row in found.system.get(topic, ()))
+
+
+def _cause(rank: Rank, share: float, sentence: str, advice: str, found: Findings) -> Cause:
+    """Adds the container whose objects keep these things open, if there is one."""
+    holder = owners.likely(found)
+    if holder is None or rank == Rank.CHILD:
+        return Cause(rank, share, sentence, advice)
+    sentence += f" {owners.describe(holder)}, and these are the likely owners."
+    has_own_advice = holder.is_users and holder.owner and holder.owner.trait == "shared"
+    advice = owners.advice(holder) if has_own_advice else advice
+    return Cause(rank, share, sentence, advice, place=found.busiest_place())
+
+
+def add(explanation: Explanation, found: Findings) -> None:
+    signal, topics = found.result.signal, found.system
     # A child brings threads and pipes with it, and a thread a mapping: the first is the cause.
-    rising = [topic for topic in _COUNTS if any(row["more"] > 1 for row in found.get(topic, ()))]
+    rising = [topic for topic in _COUNTS if any(row.more > 1 for row in topics.get(topic, ()))]
     for topic in rising if explanation.each else ():
         rows = [
-            f"{row['name']}, {how_many(row['rate'], explanation.each)}"
-            for row in found[topic]
-            if topic == rising[0] or not (topic == "mappings" or "in the child" in row["name"])
+            f"{row.name}, {how_many(row.rate)}"
+            for row in topics[topic]
+            if topic == rising[0] or not (topic == "mappings" or row.in_child)
         ]
         title, advice = _COUNTS[topic]
         explanation.add_table(f"{title} that pile up", [(None, row) for row in rows])
         if signal in _COUNTS and topic == rising[0]:
+            rank = Rank.NATIVE_THREADS if topics[topic][0].is_native else Rank.SYSTEM
             sentence = f"{title} pile up, such as {rows[0]}."
-            is_native = topic == "threads" and found[topic][0]["name"].endswith("(native)")
-            rank = Rank.NATIVE_THREADS if is_native else Rank.SYSTEM
-            explanation.causes.append(Cause(rank, 1.0, sentence, advice))
+            explanation.causes.append(_cause(rank, 1.0, sentence, advice, found))
     parts = []
     for topic, (wording, advice) in _BYTES.items():
-        rows = found.get(topic, [])
-        parts += [(row["rate"], row["name"]) for row in rows]
-        if rows and signal not in _COUNTS:
+        sizes = topics.get(topic, [])
+        parts += [(row.rate, row.name) for row in sizes]
+        if sizes and signal not in _COUNTS:
             # Several loaders that each grow a little are one cause.
-            size = sum(row["rate"] for row in rows)
-            alone = explanation.share(rows[0]["rate"]) >= 2 * MAIN_SHARE or len(rows) == 1
-            name = rows[0]["name"] + ("" if alone else f", with {len(rows) - 1} more,")
+            size = sum(row.rate for row in sizes)
+            alone = sizes[0].rate >= 2 * MAIN_SHARE * size
+            name = sizes[0].name + ("" if alone else f", with {len(sizes) - 1} more,")
             sentence = wording.format(name=name, size=explanation.amount(size))
-            explanation.causes.append(Cause(Rank.SYSTEM, explanation.share(size), sentence, advice))
+            rank = Rank.CHILD if topic == "child_bytes" else Rank.SYSTEM
+            explanation.causes.append(
+                _cause(rank, explanation.share(size), sentence, advice, found)
+            )
     explanation.add_evidence("Outside this process's heap", parts)

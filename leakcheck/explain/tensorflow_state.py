@@ -1,12 +1,8 @@
 """What piles up inside TensorFlow, in words."""
 
-from leakcheck.explain.explanation import Cause, Explanation, Rank
-from leakcheck.explain.python_objects import chain_to_many, how_many, place
-from leakcheck.protocol import Message
-
-# Generous sizes for one of each, apart from its data: what comes so rarely that it could not make
-# up the growth at this size is listed, and not named as the cause.
-_PLAUSIBLE_BYTES = 10e6
+from leakcheck.explain.chains import chain
+from leakcheck.explain.explanation import Cause, Explanation, Rank, how_many
+from leakcheck.explain.findings import Findings, TensorFlowChange
 
 # In the order in which one brings the others with it.
 _WORDING = {
@@ -36,40 +32,42 @@ _WORDING = {
     "graphs": ("tf.Graph objects are kept", "drop every tensor and operation of a finished graph."),
 }
 _HELD_TYPES = {"sessions": "Session", "iterators": "Iterator", "graphs": "Graph"}
+_NOT_THE_USERS = "do what this line does once, outside the loop, and use its result again."
 
 
-def add(
-    explanation: Explanation, changes: list[Message], objects: Message | None, lines: Message | None
-) -> None:
-    changes = sorted(changes, key=lambda c: (list(_WORDING).index(c["what"]), -c["count"]))
+def add(explanation: Explanation, found: Findings) -> None:
+    def order(change: TensorFlowChange) -> tuple[int, bool, float]:
+        return list(_WORDING).index(change.what), not change.is_users, -change.count
+
+    changes = sorted(found.tensorflow, key=order)
     explanation.add_table("TensorFlow", [(None, _describe(change)) for change in changes])
-    for change in changes:
-        if change["count"] * _PLAUSIBLE_BYTES >= explanation.total:
-            sentence = _describe(change) + _holder(change, objects)
-            if lines and lines["lines"]:
-                sentence += f", at {place(lines['lines'][0])}"
-            advice = _WORDING[change["what"]][1]
-            rank = Rank.UNCLOSED if change["what"] in ("sessions", "iterators") else Rank.TENSORFLOW
-            explanation.causes.append(Cause(rank, 1.0, sentence + ".", advice))
-            return
+    for change in [each for each in changes if explanation.share_of_count(each.count)][:1]:
+        sentence, advice = _describe(change) + _holder(change, found), _WORDING[change.what][1]
+        if change.what == "traces" and not change.is_users:
+            advice = _NOT_THE_USERS
+        rank = Rank.UNCLOSED if change.what in ("sessions", "iterators") else Rank.FRAMEWORK
+        explanation.causes.append(
+            Cause(rank, 1.0, sentence + ".", advice, place=found.busiest_place())
+        )
 
 
-def _describe(change: Message) -> str:
-    text = f"{_WORDING[change['what']][0]}: {how_many(change['count'])}"
-    if change["what"] == "operations":
-        kinds = sorted(change["kinds"], key=lambda name: -change["kinds"][name])
+def _describe(change: TensorFlowChange) -> str:
+    text = f"{_WORDING[change.what][0]}: {how_many(change.count)}"
+    if change.what == "operations":
+        kinds = sorted(change.kinds, key=lambda name: -change.kinds[name])
         return f"{text} ({', '.join(kinds[:6])}{', …' * (len(kinds) > 6)})"
-    if change["what"] == "traces":
-        first, last = change["inputs"][0], change["inputs"][-1]
+    if change.what == "traces" and change.is_users:
+        first, last = change.inputs[0], change.inputs[-1]
         inputs = f", for {first} and then {last}" if first != last else ", for the same inputs"
-        return f"The function `{change['name']}` {text}{inputs}"
-    return text
+        return f"The function `{change.name}` {text}{inputs}"
+    return f"A library's own function `{change.name}` {text}" if change.name else text
 
 
-def _holder(change: Message, objects: Message | None) -> str:
-    wanted = _HELD_TYPES.get(change["what"])
-    for holder in objects["holders"] if objects and wanted else ():
-        types = [step["type"] for step in holder["steps"][holder["counted"] :]]
-        if holder["is_users"] and any(wanted in name for name in types):
-            return f", held by {chain_to_many(holder)}"
+def _holder(change: TensorFlowChange, found: Findings) -> str:
+    wanted = _HELD_TYPES.get(change.what)
+    for holder in found.objects.holders if found.objects and wanted else ():
+        if holder.is_users and any(
+            wanted in step.type for step in holder.steps[holder.counted :] if wanted
+        ):
+            return f", held by {chain(holder, holder.counted)}"
     return ""

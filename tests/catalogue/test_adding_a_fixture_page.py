@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy  # noqa: F401 (pytester unloads what a test imports, and NumPy cannot be loaded twice)
 
-from leakcheck.catalogue.entries import read_entry
 from leakcheck.cli import main
+from leakcheck.known.entries import read_entry
 
 PAGE = Path(__file__).parents[2] / "docs" / "adding-a-fixture.md"
 

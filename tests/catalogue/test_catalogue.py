@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from leakcheck.catalogue.entries import (
+from leakcheck.catalogue.page import render
+from leakcheck.known.entries import (
     IncompleteFixtureError,
     fixtures_folder,
     read_entries,
     read_entry,
 )
-from leakcheck.catalogue.page import render
 
 DOCS = Path(__file__).parents[2] / "docs"
 FOLDER = fixtures_folder()

@@ -1,5 +1,5 @@
-from leakcheck.catalogue.entries import Entry
 from leakcheck.cli._known_leaks import summarise
+from leakcheck.known.entries import Entry
 from leakcheck.result import Result
 
 ENTRIES = {

@@ -56,8 +56,8 @@ CONTROLS = {
         "test_with_the_default_allocator": ["Nothing is lost, but fragmentation", " brought "]
     },
     "tf_data/test_snapshot_backlog.py": {
-        "test_saving": ["queue for its writer"],
-        "test_taking_a_snapshot": ["queue for its writer"],
+        "test_saving": ["At the peak", "in use at once"],
+        "test_taking_a_snapshot": ["At the peak", "in use at once"],
     },
     "tf_ops/test_decode_jpeg_in_loop.py": {
         "test_an_operation_for_each_image": [GRAPH_GROWS, "DecodeJpeg"]

@@ -13,6 +13,10 @@ PYTHON = {
     "linked_list": ["latest.before.before…", "self.pixels = "],
     "unbounded_cache": ["load_mask → _lru_cache_wrapper → dict → ", "np.zeros(128)"],
     "library_registry": ["weakref.finalize._registry → dict", "Sample.pixels"],
+    "cache_in_the_loops_input": ["the loop's input → Records.decoded → dict → "],
+    "headers_that_the_loops_iterator_keeps": ["members().archive → TarFile.members → list"],
+    "objects_that_own_descriptors": ["Open files", "connections → list → ", "1 every 4"],
+    "a_child_and_its_parent_grow": ["child process images", "Separately: ", "`duplicate("],
     "mock": ["writer.log", "is a mock"],
     "cycle": ["Sample → list → Sample"],
     "cycle_through_an_object_array": ["ndarray → dict → ndarray", "object array"],
@@ -37,6 +41,7 @@ TENSORFLOW = {
     "sessions": ["Sessions are opened and never closed", "sessions → list"],
     "iterators": ["iterators stay open", "readers → list"],
     "tensors_in_a_list": ["losses → list → ", "EagerTensor"],
+    "line_inside_a_traced_function": ["tensorflow_leaks.py:", "`traced_labels.append("],
     "stage_in_the_middle": ["seen → list → ", "`seen.append(row.copy())`"],
 }
 

@@ -3,6 +3,9 @@
 import json
 import subprocess
 import sys
+import textwrap
+
+import pytest
 
 from leakcheck.explain import explain_findings
 from leakcheck.result import Result
@@ -23,17 +26,112 @@ for step, item in enumerate({source}):
         print(json.dumps(search.finish(200)))
         break
 """
+KEEP = "kept.append(bytes(1000))"
 
 
-def explained(tmp_path, definitions, step="pass", source="range(1000)", slope=1050, **fields):
+def explained(tmp_path, definitions, step="pass", source="range(1000)", slope=1050, signal="heap"):
     script = tmp_path / "train.py"
+    definitions = textwrap.dedent(definitions).strip()
     script.write_text(PROGRAM.format(definitions=definitions, step=step, source=source))
     output = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True, timeout=200)
-    result = Result("train.py", verdict="leak", signal="heap", slope=slope, **fields)
+    result = Result("train.py", verdict="leak", signal=signal, slope=slope)
     return explain_findings(result, json.loads(output))
 
 
 def test_the_holder_and_the_line_come_from_the_same_run(tmp_path):
-    summary = explained(tmp_path, "kept = []", "kept.append(bytes(1000))")["summary"]
+    summary = explained(tmp_path, "kept = []", KEEP)["summary"]
     assert summary.startswith("kept → list → 301 bytes")
     assert "train.py:8 `kept.append(bytes(1000))`" in summary
+
+
+def test_none_of_the_users_code_is_run(tmp_path):
+    definitions = """
+        import os, sys, types
+        from unittest import mock
+
+        def trap(*arguments):
+            if "kept" in globals():
+                os._exit(3)
+            return super(type(arguments[0]), arguments[0]).__getattribute__(*arguments[1:])
+
+        hooks = "sizeof repr str format len iter bool eq getattr getattribute".split()
+        traps = dict.fromkeys([f"__{hook}__" for hook in hooks] + ["items", "keys"], trap)
+        traps["__hash__"] = object.__hash__
+        Meta = type("Meta", (type,), dict(traps, __name__=property(trap), __mro__=property(trap)))
+        Thing = Meta("Thing", (), dict(traps, __dict__=property(trap), __class__=property(trap)))
+        things = [Thing(), Thing, {Thing(): 1}, mock.MagicMock(), types.SimpleNamespace()]
+        vars(things[-1])[Thing()] = 1
+        things += [type("Sub", (base,), traps)() for base in (dict, list, str)]
+        sys.modules["lazy"] = type("Lazy", (types.ModuleType,), {"__getattribute__": trap})("lazy")
+        kept = []
+    """
+    assert explained(tmp_path, definitions, KEEP)["summary"].startswith("kept → list → 301 bytes")
+
+
+@pytest.mark.parametrize(
+    ("definitions", "chain"),
+    [
+        (
+            """
+            def rows():
+                seen = []
+                while True:
+                    seen.append(bytes(1000))
+                    yield
+            """,
+            "rows().seen → list → 301 bytes",
+        ),
+        (
+            """
+            class rows:
+                __slots__ = ("seen", "itself")
+                def __iter__(self):
+                    self.seen, self.itself = [], self
+                    return self
+                def __next__(self):
+                    self.seen.append(bytes(1000))
+            """,
+            "a loop's iterator → enumerate → rows.seen → list → 301 bytes",
+        ),
+    ],
+    ids=["generator", "iterator in a cycle"],
+)
+def test_what_only_the_loop_holds_is_not_blamed_on_native_code(tmp_path, definitions, chain):
+    assert explained(tmp_path, definitions, source="rows()")["summary"].startswith(chain)
+
+
+def test_a_librarys_global_is_named_after_the_users_line(tmp_path):
+    found = explained(tmp_path, "import logging", "logging.getLogger(f'{step:900}')", slope=1400)
+    assert found["summary"].startswith("train.py:8 `logging.getLogger(")
+    assert "Manager.loggerDict → dict" in found["summary"]
+
+
+def test_a_text_buffer_counts_at_its_length(tmp_path):
+    found = explained(
+        tmp_path, "import io; log = io.StringIO()", "log.write('x' * 1000 + str(step))"
+    )
+    assert found["summary"].startswith("log → StringIO holds 1 KB")
+
+
+def test_a_large_dataset_does_not_hide_the_leak_beside_it(tmp_path):
+    found = explained(tmp_path, "names = list(range(6_000_000)); kept = []", KEEP)
+    assert found["summary"].startswith("kept → list → 301 bytes")
+
+
+def test_native_code_is_not_blamed_where_some_objects_were_not_followed(tmp_path):
+    lose = "ctypes.pythonapi.Py_IncRef(ctypes.py_object([bytes(1000)]))"
+    assert "native code holds" in explained(tmp_path, "import ctypes", lose)["summary"]
+    beside_a_dataset = explained(tmp_path, "import ctypes; names = [None] * 300_000", lose)
+    assert "native" not in beside_a_dataset["summary"]
+    assert "train.py:8" in beside_a_dataset["summary"]
+
+
+def test_small_objects_from_an_extension_may_own_the_bytes_and_plain_ones_do_not(tmp_path):
+    def summary(item):
+        step = f"kept.append({item})"
+        return explained(tmp_path, "import zlib; kept = []", step, slope=1e7, signal="rss")[
+            "summary"
+        ]
+
+    assert "kept → list → 301 Compress gains 1 an iteration" in summary("zlib.compressobj()")
+    assert "kept" not in summary("step / 2")

@@ -4,39 +4,30 @@ A probe only gathers figures and sends them as findings. `leakcheck.explain` put
 """
 
 import contextlib
+import importlib
 from typing import Any, ContextManager, Iterator, Optional
 
 from leakcheck.protocol import Channel, Message, Progress
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Loop
-from leakcheck.worker.probes import growth, peak, stages
+from leakcheck.worker.probes import stages
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.windows import WindowLoop
 
-_OVER_WINDOWS = {
-    "python": growth.python,
-    "libraries": growth.libraries,
-    "rare": growth.rare,
-    "lost": growth.lost,
-    "native": growth.native,
-    "system": growth.system,
-}
-_AT_THE_PEAK = {
-    "python_peak": peak.PythonPeak,
-    "native_peak": peak.NativePeak,
-    "system_peak": peak.SystemPeak,
-}
-
 
 class ProbingLeak(Leak):
+    """Runs the probe that the plan names as "file.name": a generator or a `Peak` in this folder."""
+
     def __init__(self, channel: Channel, progress: Progress, request: Message) -> None:
         super().__init__(channel, progress)
         self._context = ProbeContext(channel, self._heap, request, scenario=self)
-        self._name = request["probe"]["name"]
-        at_the_peak = _AT_THE_PEAK.get(self._name)
-        self._peak: Optional[peak.Peak] = at_the_peak(self._context) if at_the_peak else None
+        self._name = self._context.plan["name"]
+        file, _, name = self._name.rpartition(".")
+        self._probe: Any = file and getattr(importlib.import_module(f"{__name__}.{file}"), name)
+        self._peak = self._probe(self._context) if isinstance(self._probe, type) else None
 
     def loop(self, iterable: Any = None, *, steps_per_epoch: Optional[int] = None) -> Iterator[Any]:
+        self._context.places.loops_input = iterable
         if self._name not in ("stages", "prefix"):
             if stages.may_be_dataset(iterable):
                 self._context.report("dataset", True)
@@ -58,10 +49,7 @@ class ProbingLeak(Leak):
             return loop
         context = self._context
         context.period = context.period or steps_per_epoch
-        if self._name in _OVER_WINDOWS:
-            script = _OVER_WINDOWS[self._name](context)
-        else:
-            script = self._peak.over_loop() if self._peak else growth.nothing()
+        script = self._peak.over_loop() if self._peak else self._probe(context)
         return WindowLoop(context, self._progress, script)
 
     def _block(self, name: str, **budget: Any) -> ContextManager[None]:

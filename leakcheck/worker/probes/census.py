@@ -6,47 +6,56 @@ censuses are compared by path and not by identity, so a buffer that only turns o
 
 import contextlib
 import gc
+import inspect
 import sys
+import time
 import types
-from collections import deque
+from collections import Counter, deque
 from typing import Any, Deque, Dict, FrozenSet, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.worker.probes.places import Places, is_ours
-from leakcheck.worker.probes.references import LEAVES, Kind
+from leakcheck.worker.probes.references import LEAVES, Kind, module_namespaces, module_of
 
 _DEEPEST = 14  # further links share one path, or each link of a linked list would have its own
 _DEEPEST_KEY = 2  # beyond this, a dict's keys only multiply paths
-_MOST_OBJECTS = 5_000_000  # takes about 15 s and 1 GB
+_MOST_OBJECTS = 4_000_000  # takes under 1 GB
+_MOST_ITEMS = 200_000  # of one container. Its last so many stand for all, so a dataset is quick
 NAMELESS = ""
+ROUNDS = 3  # the user's names, the libraries' names, and what has no name
 # Libraries have 200,000 such attributes, which need no path each.
 _INERT = LEAVES | {id(types.FunctionType), id(types.BuiltinFunctionType), id(property)}
 
 
 class Path:
-    __slots__ = ("count", "depth", "key", "kind", "label", "parent", "sample", "size")
+    __slots__ = ("count", "depth", "key", "kind", "label", "parent", "round", "sample", "size")
 
     def __init__(self, key: int, parent: Optional["Path"], label: str, kind: Kind) -> None:
         self.key, self.parent, self.label, self.kind = key, parent, label, kind
         self.depth: int = parent.depth + 1 if parent else 0
-        self.count = self.size = 0
+        self.count = self.size = 0.0
+        self.round = 0
         self.sample: Any = None
 
 
 class Census:
-    """Of what the user's names reach, or of `everything`, which takes seconds with TensorFlow."""
+    """Counts what the user's names reach, or `everything`, which takes seconds with TensorFlow.
 
-    def __init__(self, places: Places, everything: bool) -> None:
+    A round that would go past `seconds` or the most objects is given up, and is not in `rounds`.
+    """
+
+    def __init__(self, places: Places, everything: bool, seconds: float) -> None:
+        tracked = gc.get_objects() if everything else []
         self.paths: Dict[int, Path] = {}
         self.users_names: Set[str] = set()
-        self.is_complete = True
-        tracked = gc.get_objects() if everything else []
+        self.rounds, self.is_sampled = 0, False
+        self._places, self._deadline = places, time.monotonic() + seconds
         self._kinds: Dict[int, Kind] = {}
-        self._queue: Deque[Tuple[Any, Path]] = deque()
+        self._queue: Deque[Tuple[Any, Path, float]] = deque()
         self._unlabelled: FrozenSet[int] = frozenset()
-        modules = [m for m in list(sys.modules.values()) if issubclass(type(m), types.ModuleType)]
-        namespaces = [object.__getattribute__(module, "__dict__") for module in modules]
-        frames = list(_running_frames())
-        self._seen = set(map(id, [self, places, *places.ignored, *frames, *modules, *namespaces]))
+        modules, frames = module_namespaces(), list(_running_frames())
+        namespaces = list(modules.values())
+        self._seen = {*modules, *map(id, [self, places, *places.ignored, *frames, *namespaces])}
+        self.users_modules = {n.get("__name__") for n in namespaces if _is_users(n, places)}
         # Every instance refers to its class, which is better known by its own name.
         self._classes = {
             id(thing)
@@ -55,78 +64,105 @@ class Census:
             if issubclass(type(thing), type)
         }
         self._seen |= self._classes
-        # The user's names come first, so that what they reach is told in their terms.
-        for name, thing in _names(frames, namespaces, places, users=True):
-            self.users_names.add(name)
-            self._add_root(name, thing)
-        self._walk()
-        if everything:
-            self._unlabelled = _INERT
-            for name, thing in _names(frames, namespaces, places, users=False):
-                self._add_root(name, thing)
-            self._walk()
-            for thing in tracked:
-                self._add(thing, None, NAMELESS)
-            self._walk()
+        with contextlib.suppress(TimeoutError):
+            # The user's names come first, so that what they reach is told in their terms.
+            self._walk_from(_names(frames, namespaces, places, users=True), are_users=True)
+            self._walk_from(iter([("the loop's input", places.loops_input)]), are_users=True)
+            self.rounds += 1
+            if everything:
+                self._unlabelled = _INERT
+                self._walk_from(_names(frames, namespaces, places, users=False))
+                self.rounds += 1
+                self._walk_nameless(tracked)
+                self.rounds += 1
         del self._seen, self._queue
         frames.clear()  # this one is among them, and would keep all of the above alive
 
-    def _add_root(self, name: str, thing: Any) -> None:
-        if id(thing) in self._classes:
-            self._classes.remove(id(thing))
-            self._seen.discard(id(thing))
-        elif id(type(thing)) in self._unlabelled:
-            name = name.rpartition(".")[0] + ".*"
-        self._add(thing, None, name)
+    def _walk_nameless(self, tracked: List[Any]) -> None:
+        """Starts from what the interpreter's stack or native code holds. The rest is garbage."""
+        tracked.append([])  # shows how many references are this method's own
+        ours = [t for t in tracked if _is_generator(t) and is_ours(t.gi_code.co_filename)]
+        left = [thing for thing in tracked if id(thing) not in self._seen]
+        self._seen.update(map(id, ours))
+        inner = Counter(map(id, gc.get_referents(*left)))
+        for generator in ours:  # the loop is one, and holds the user's iterator
+            frames = [part for part in gc.get_referents(generator) if type(part) is types.FrameType]
+            inner.subtract(map(id, gc.get_referents(generator, *frames)))
+        outer = [sys.getrefcount(thing) - inner[id(thing)] for thing in left]
+        held = [thing for thing, count in zip(left, outer) if count > outer[-1]]
+        self._walk_from(self._iterators(left, held), are_users=True)
+        self._walk_from((NAMELESS, thing) for thing in held)
+        self._walk_from((NAMELESS, thing) for thing in left)
 
-    def _add(self, thing: Any, parent: Optional[Path], label: str) -> None:
-        if id(thing) in self._seen:
-            return
+    def _iterators(self, left: List[Any], held: List[Any]) -> Iterator[Tuple[str, Any]]:
+        for thing in filter(_is_generator, left):
+            if thing.gi_frame and id(thing) not in self._seen:
+                yield from _locals(thing.gi_frame, f"{thing.gi_code.co_name}().")
+        for thing in held:
+            if self._kind_of(thing).defines("__next__"):
+                yield "a loop's iterator", thing
+
+    def _kind_of(self, thing: Any) -> Kind:
+        if id(type(thing)) not in self._kinds:
+            self._kinds[id(type(thing))] = Kind(type(thing))
+        return self._kinds[id(type(thing))]
+
+    def _add(self, thing: Any, parent: Optional[Path], label: str, weight: float) -> None:
         self._seen.add(id(thing))
         type_id = id(type(thing))
-        kind = self._kinds.get(type_id)
-        if kind is None:
-            kind = self._kinds[type_id] = Kind(type(thing))
-        if parent and type_id in self._unlabelled:
-            label = ""
-        if parent and parent.depth >= _DEEPEST_KEY:
-            if parent.depth >= _DEEPEST:
-                parent, label = (parent.parent if parent.depth > _DEEPEST else parent), "…"
-            elif label[:1] == "[":
-                label = ""
+        kind = self._kinds.get(type_id) or self._kind_of(thing)
+        if parent and parent.depth >= _DEEPEST:
+            parent, label = (parent.parent if parent.depth > _DEEPEST else parent), "…"
+        elif parent and label:
+            is_deep_key = parent.depth >= _DEEPEST_KEY and label[0] == "["
+            label = "" if is_deep_key or type_id in self._unlabelled else label
         key = hash((parent and parent.key, label, kind.name))
         path = self.paths.get(key)
         if path is None:
             path = self.paths[key] = Path(key, parent, label, kind)
-        path.count += 1
+            path.round = self.rounds
+        path.count += weight
         path.sample = thing
         try:  # noqa: SIM105 (this runs a million times)
-            path.size += kind.size(thing)
+            path.size += weight * kind.size(thing)
         except Exception:
             pass
         if type_id not in LEAVES:
-            self._queue.append((thing, path))
+            self._queue.append((thing, path, weight))
 
-    def _walk(self) -> None:
-        queue, seen, kinds = self._queue, self._seen, self._kinds
+    def _walk_from(self, roots: Iterator[Tuple[str, Any]], are_users: bool = False) -> None:
+        queue, seen, add = self._queue, self._seen, self._add
+        for name, thing in roots:
+            if id(thing) in self._classes:
+                self._classes.remove(id(thing))
+                seen.discard(id(thing))
+            elif name and id(type(thing)) in self._unlabelled:
+                name = name.rpartition(".")[0] + ".*"
+            if id(thing) not in seen:
+                self.users_names.update([name] * are_users)
+                add(thing, None, name, 1)
         while queue:
-            if len(seen) > _MOST_OBJECTS:
-                self.is_complete = False
-                queue.clear()
-                return
-            thing, path = queue.popleft()
+            if len(seen) > _MOST_OBJECTS or time.monotonic() > self._deadline:
+                raise TimeoutError
+            thing, path, weight = queue.popleft()
             try:
-                edges = kinds[id(type(thing))].edges(thing)
+                named, others = self._kinds[id(type(thing))].parts(thing)
             except Exception:  # another thread changed it, or it is only half made
                 continue
-            for label, other in edges:
+            for label, other in named:
                 if id(other) not in seen:
-                    self._add(other, path, label)
+                    add(other, path, label, weight)
+            if len(others) > _MOST_ITEMS:
+                self.is_sampled = True
+                weight, others = weight * len(others) / _MOST_ITEMS, others[-_MOST_ITEMS:]
+            for other in others:
+                if id(other) not in seen:
+                    add(other, path, "", weight)
 
 
 @contextlib.contextmanager
 def collector_off() -> Iterator[None]:
-    """Cycles must stay to be counted, and frozen objects must be listed."""
+    """Keeps cycles alive to be counted, and has the collector list frozen objects again."""
     was_enabled = gc.isenabled()
     gc.disable()
     if hasattr(gc, "unfreeze"):
@@ -138,6 +174,14 @@ def collector_off() -> Iterator[None]:
             gc.enable()
 
 
+def _is_generator(thing: Any) -> bool:
+    return type(thing) is types.GeneratorType
+
+
+def _is_users(namespace: Dict[str, Any], places: Places) -> bool:
+    return type(namespace.get("__file__")) is str and places.is_users(namespace["__file__"])
+
+
 def _running_frames() -> Iterator[types.FrameType]:
     for innermost in sys._current_frames().values():
         frame: Optional[types.FrameType] = innermost
@@ -146,22 +190,29 @@ def _running_frames() -> Iterator[types.FrameType]:
             frame = frame.f_back
 
 
+def _locals(frame: types.FrameType, prefix: str) -> Iterator[Tuple[str, Any]]:
+    # The body of a class can keep its names in a mapping that the user wrote.
+    if frame.f_code.co_flags & inspect.CO_OPTIMIZED or type(frame.f_locals) is dict:
+        for name, thing in list(frame.f_locals.items()):
+            if type(name) is str and name[:1] != "@":  # pytest's rewritten assertions have those
+                yield prefix + name, thing
+
+
 def _names(
     frames: List[types.FrameType], namespaces: List[Dict[str, Any]], places: Places, users: bool
 ) -> Iterator[Tuple[str, Any]]:
     """The global and local variables of the user's code, or of all the rest."""
     for namespace in namespaces:
-        module, file = namespace.get("__name__"), namespace.get("__file__")
-        if not users:
-            yield from ((f"{module}.{name}", thing) for name, thing in list(namespace.items()))
-        elif type(file) is str and places.is_users(file):
-            for name, thing in list(namespace.items()):
-                imported = issubclass(type(thing), type) and thing.__module__ != module
-                if not imported and not str(name).startswith(("__", "@")):
-                    yield name, thing
+        module = namespace.get("__name__")
+        if type(module) is not str or (users and not _is_users(namespace, places)):
+            continue
+        for name, thing in list(namespace.items()):
+            if type(name) is str and not users:
+                yield f"{module}.{name}", thing
+            elif type(name) is str and not name.startswith(("__", "@")):
+                is_imported = issubclass(type(thing), type) and module_of(thing) != module
+                yield from [] if is_imported else [(name, thing)]
     for frame in reversed(frames):
         code = frame.f_code
         if not is_ours(code.co_filename) and places.is_users(code.co_filename) == users:
-            for name, thing in list(frame.f_locals.items()):
-                if not str(name).startswith("@"):  # pytest's rewritten assertions
-                    yield (name if users else f"{code.co_name}().{name}"), thing
+            yield from _locals(frame, "" if users else f"{code.co_name}().")

@@ -6,8 +6,8 @@ import gc
 from typing import Any, Iterator, Optional
 
 from leakcheck.protocol import Channel, ChannelClosedError, Message
+from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.heap import Heap
-from leakcheck.worker.loop import clear_type_cache
 from leakcheck.worker.probes.places import Places
 
 _WIND_DOWN_SECONDS = 15
@@ -25,7 +25,6 @@ class ProbeContext:
         self.folder: str = request["folder"]
         self.period: Optional[int] = self.plan.get("period")
         self.places = Places(request["path"], [self, scenario])
-        self.scenario = scenario  # the `leak` object, whose contents are not the user's
 
     def report(self, topic: str, data: Any) -> None:
         self.channel.send("finding", topic=topic, data=data)

@@ -8,7 +8,7 @@ from typing import Any, Dict, Optional
 from leakcheck.protocol import Message
 from leakcheck.worker.probes.places import Places
 
-FRAMES = 32  # reaches the user's line from inside most of Keras; each frame slows every allocation
+FRAMES = 48  # reaches the user's line from inside a trace; each frame slows every allocation
 _MOST_LINES = 12
 
 
@@ -32,6 +32,7 @@ def compare(
     for line in sorted(by_users_line, key=lambda line: -by_users_line[line])[:_MOST_LINES]:
         if by_users_line[line] > 0:
             place = max((p for p in sizes if (p[1] or p[0]) == line), key=sizes.__getitem__)
-            lines.append(dict(places.describe(*place), bytes=by_users_line[line] / iterations))
+            rate = by_users_line[line] / iterations
+            lines.append({"place": places.describe(*place), "bytes": rate})
     total = sum(sizes.values())
     return {"bytes": total / iterations, "blocks": blocks / iterations, "lines": lines}

@@ -15,7 +15,7 @@ from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.protocol import Message
 from leakcheck.worker.probes.context import CannotProbeError
-from leakcheck.worker.probes.references import shortest_cycle
+from leakcheck.worker.probes.references import shortest_cycle, type_attribute
 
 _ANONYMOUS = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 *(?:\[heap\])?$", re.M)
 _PIECE_BYTES = 1 << 20
@@ -27,7 +27,7 @@ Scan = Dict[int, "array.array[int]"]  # addresses, by the id of the type
 
 
 def _types() -> Dict[int, type]:
-    """Those that the collector may not track. It drops dicts and tuples of such objects too."""
+    """The types that the collector may not track, which include dicts and tuples of such."""
     found: Dict[int, type] = {}
     waiting: List[type] = [object]
     while waiting:
@@ -39,7 +39,7 @@ def _types() -> Dict[int, type]:
     return {
         key: kind
         for key, kind in found.items()
-        if kind is dict or kind is tuple or not kind.__flags__ & _HAS_GC
+        if kind is dict or kind is tuple or not type_attribute(kind, "__flags__") & _HAS_GC
     }
 
 
@@ -87,9 +87,9 @@ def compare(before: Scan, after: Scan, iterations: int) -> Message:
     kinds = _types()
     counts: Dict[str, float] = {}
     for key in before.keys() & after.keys() & kinds.keys():
-        name, more = kinds[key].__name__, len(after[key]) - len(before[key])
+        name, more = type_attribute(kinds[key], "__name__"), len(after[key]) - len(before[key])
         # What a scan itself keeps until the next.
-        if kinds[key] not in (int, array.array) and more > 0:
+        if key not in (id(int), id(array.array)) and more > 0:
             counts[name] = counts.get(name, 0) + more / iterations
     ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
     cycle = None

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections import Counter
-from typing import Any, Dict, Iterator, List, Tuple
+from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
 
 from leakcheck.protocol import Message
 from leakcheck.worker.probes.context import CannotProbeError
@@ -16,8 +16,16 @@ _RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s*(\d+)", re.M)
 _SHARED_MEMORY = ("/dev/zero", "/dev/shm/", "/memfd:", "/SYSV")
 _MOST_ROWS = 6
 
-Entry = Tuple[str, str, float]  # a topic, a name and an amount
-Inventory = Dict[Tuple[str, str], Tuple[float, str]]  # by topic and pattern, with an example
+
+class Entry(NamedTuple):
+    topic: str
+    name: str
+    amount: float
+    in_child: bool = False
+    is_native: bool = False
+
+
+Inventory = Dict[Tuple[str, str], Entry]  # by topic and pattern, each with one name as an example
 
 
 def _read(path: str) -> str:
@@ -53,20 +61,22 @@ def inventory() -> Inventory:
     if not os.path.exists("/proc/self/fd"):
         raise CannotProbeError("it needs Linux's /proc")
     found: Inventory = {}
-    for topic, name, amount in _entries():
+    for entry in _entries():
+        topic, name = entry[:2]
         # Names that differ only in a number, or in tempfile's random part, are one kind of thing.
         pattern = name if topic == "child_bytes" else re.sub(r"tmp\w{8}\b|\d+", "#", name)
-        found[topic, pattern] = found.get((topic, pattern), (0, ""))[0] + amount, name
+        earlier = found[topic, pattern].amount if (topic, pattern) in found else 0
+        found[topic, pattern] = entry._replace(amount=earlier + entry.amount)
     return found
 
 
 def compare(before: Inventory, after: Inventory, iterations: int) -> Message:
     topics: Dict[str, List[Message]] = {}
-    for (topic, pattern), (amount, example) in after.items():
-        more = amount - before.get((topic, pattern), (0, ""))[0]
+    for key, entry in after.items():
+        more = entry.amount - (before[key].amount if key in before else 0)
         if more > 0:
-            row = {"name": example, "more": more, "rate": more / iterations}
-            topics.setdefault(topic, []).append(row)
+            row = dict(entry._asdict(), more=more, rate=more / iterations)
+            topics.setdefault(entry.topic, []).append(row)
     return {t: sorted(rows, key=lambda r: -r["more"])[:_MOST_ROWS] for t, rows in topics.items()}
 
 
@@ -76,16 +86,16 @@ def _entries() -> Iterator[Entry]:
     yield from _mappings()
     for pid in descendants():
         name = _process_name(pid)
-        yield "children", name, 1
-        yield "child_bytes", f"{name} (pid {pid})", resident_bytes(pid)
+        yield Entry("children", name, 1)
+        yield Entry("child_bytes", f"{name} (pid {pid})", resident_bytes(pid))
         yield from _files(pid, f", in the child {name}")
-        yield "threads", f"in the child {name}", len(_list(f"/proc/{pid}/task"))
+        yield Entry("threads", f"in the child {name}", len(_list(f"/proc/{pid}/task")), True)
 
 
 def _files(pid: int, where: str) -> Iterator[Entry]:
     for descriptor in _list(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
-            yield "fds", os.readlink(f"/proc/{pid}/fd/{descriptor}") + where, 1
+            yield Entry("fds", os.readlink(f"/proc/{pid}/fd/{descriptor}") + where, 1, bool(where))
 
 
 def _threads() -> Iterator[Entry]:
@@ -93,13 +103,13 @@ def _threads() -> Iterator[Entry]:
     for thread in threading.enumerate():
         target = getattr(getattr(thread, "_target", None), "__name__", "")
         named = target in thread.name
-        yield "threads", thread.name if named else f"{thread.name} ({target})", 1
+        yield Entry("threads", thread.name if named else f"{thread.name} ({target})", 1)
     others = [task for task in _list("/proc/self/task") if int(task) not in pythons]
     names = Counter(_read(f"/proc/self/task/{task}/comm").strip() for task in others)
     if None in pythons:  # before Python 3.8; its threads have the process's name
         del names[_read("/proc/self/comm").strip()]
     for name, count in names.items():
-        yield "threads", f"{name} (native)", count
+        yield Entry("threads", f"{name} (native)", count, is_native=True)
 
 
 def _mappings() -> Iterator[Entry]:
@@ -107,11 +117,11 @@ def _mappings() -> Iterator[Entry]:
         sizes = dict(re.findall(r"^(Rss|Anonymous):\s*(\d+)", fields, re.M))
         if path.startswith(_SHARED_MEMORY):
             name = "anonymous" if path.startswith("/dev/zero") else path
-            yield "shared_bytes", name, 1024 * int(sizes.get("Rss", 0))
+            yield Entry("shared_bytes", name, 1024 * int(sizes.get("Rss", 0)))
         elif path.startswith("/"):
-            yield "copied_bytes", path, 1024 * int(sizes.get("Anonymous", 0))
+            yield Entry("copied_bytes", path, 1024 * int(sizes.get("Anonymous", 0)))
         if path or mode != "rw-p":
-            yield "mappings", path or f"anonymous, {mode}", 1
+            yield Entry("mappings", path or f"anonymous, {mode}", 1)
 
 
 def _process_name(pid: int) -> str:

@@ -1,68 +1,88 @@
-"""What an object refers to and how large it is, including what the collector cannot see."""
+"""What an object refers to and how large it is, read without running any of the user's code."""
 
 import contextlib
+import ctypes
+import functools
 import gc
+import io
 import itertools
 import mmap
 import sys
 import types
 from collections import deque
-from typing import Any, Callable, Dict, Iterable, List, Optional, Set, Tuple
+from typing import Any, Callable, Dict, List, Optional, Tuple
 
-Edge = Tuple[str, Any]  # ".name", "['key']" or "", and the object
+# The objects that it has a name for, such as ".name" or "['key']", and then all the others.
+Parts = Tuple[List[Tuple[str, Any]], List[Any]]
 
 LEAVES = frozenset(map(id, (str, bytes, int, float, bool, complex, bytearray, type(None))))
 _SMALL_DICT = 8  # entries; a larger dict is a table, whose keys say nothing about the code
 _FURTHEST_SEARCH = 20_000  # objects, for a cycle; one of a single iteration is far smaller
-_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-_CONTAINERS = frozenset(map(id, (list, tuple, set, frozenset, deque, types.CodeType)))
+_HEAP_TYPE = 1 << 9  # Py_TPFLAGS_HEAPTYPE
+_C_METHOD = type(object.__sizeof__)
+_WRITTEN_IN_C = frozenset(map(id, (_C_METHOD, type(object.__init__))))
+# The types of these modules declare all that they own.
+_TRANSPARENT = ("collections", "numpy", "datetime", "functools", "itertools", "types", "weakref")
+# Unlike `thing.__dict__`, this cannot be redirected by a proxy.
+_instance_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
 
 
-def _unnamed(thing: Any) -> Iterable[Edge]:
-    return zip(itertools.repeat(""), gc.get_referents(thing))
+def type_attribute(kind: type, name: str) -> Any:
+    """One of the attributes that every class has, whatever its metaclass defines."""
+    return type.__dict__[name].__get__(kind)
 
 
-def _dict(thing: Any) -> Iterable[Edge]:
+def module_of(kind: type) -> str:
+    with contextlib.suppress(AttributeError):
+        module = type_attribute(kind, "__module__")
+        return module if type(module) is str else ""
+    return ""
+
+
+def full_names(kind: type) -> List[str]:
+    """The names of a class and its bases, each with its module."""
+    bases = type_attribute(kind, "__mro__")
+    return [f"{module_of(base)}.{type_attribute(base, '__name__')}" for base in bases]
+
+
+def _dotted(names: Any) -> List[Tuple[str, Any]]:
+    return [("." + name, value) for name, value in list(names) if type(name) is str]
+
+
+def _unnamed(thing: Any) -> Parts:
+    return [], gc.get_referents(thing)
+
+
+def _dict(thing: Any) -> Parts:
     if len(thing) <= _SMALL_DICT and all(type(key) is str for key in thing):
-        return [(f"[{key!r:.40}]", value) for key, value in thing.items()]
-    return zip(itertools.repeat(""), [*thing.keys(), *thing.values()])
+        return [(f"[{key!r:.40}]", value) for key, value in thing.items()], []
+    return [], list(itertools.chain.from_iterable(thing.items()))
 
 
-def _function(thing: Any) -> Iterable[Edge]:
-    edges = [("", part) for part in gc.get_referents(thing) if type(part) in (dict, tuple)]
-    for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or ()):
-        edges[:0] = [("." + name, value) for value in gc.get_referents(cell)]
-    return edges
+def _function(thing: Any) -> Parts:
+    cells = zip(thing.__code__.co_freevars, thing.__closure__ or ())
+    named = [("." + name, value) for name, cell in cells for value in gc.get_referents(cell)]
+    return named, [part for part in gc.get_referents(thing) if type(part) in (dict, tuple)]
 
 
-def _instance(thing: Any) -> Iterable[Edge]:
-    try:
-        attributes = object.__getattribute__(thing, "__dict__")
-        edges = [(f".{name}", value) for name, value in attributes.items()]
-    except Exception:  # a proxy hands the question on
-        edges = []
-    return [*edges, *_unnamed(thing)]
+def _instance(has_dict: bool, slots: List[Tuple[str, Any]], thing: Any) -> Parts:
+    named = _dotted(dict.items(_instance_dict(id(thing), None))) if has_dict else []
+    for label, slot in slots:
+        with contextlib.suppress(AttributeError):  # it is not set
+            named.append((label, slot.__get__(thing)))
+    return named, gc.get_referents(thing)
 
 
-def _class(thing: Any) -> Iterable[Edge]:
-    attributes = type.__dict__["__dict__"].__get__(thing)
-    return [*((f".{name}", value) for name, value in attributes.items()), *_unnamed(thing)]
+def _class(thing: Any) -> Parts:
+    return _dotted(type_attribute(thing, "__dict__").items()), gc.get_referents(thing)
 
 
-def _array(thing: Any) -> Iterable[Edge]:
+def _array(thing: Any) -> Parts:
     ndarray = sys.modules["numpy"].ndarray
-    edges = [(".base", ndarray.base.__get__(thing)), *_unnamed(thing)]
-    if ndarray.dtype.__get__(thing).kind == "O":
-        edges += [("", item) for item in ndarray.flat.__get__(thing)]
-    return edges
-
-
-def _array_size(thing: Any) -> int:
-    return int(sys.modules["numpy"].ndarray.__sizeof__(thing))
-
-
-def _tensor_size(thing: Any) -> int:
-    return int(sys.getsizeof(thing) + thing._num_elements() * thing.dtype.size)
+    items = ndarray.flat.__get__(thing) if ndarray.dtype.__get__(thing).kind == "O" else ()
+    return [(".base", ndarray.base.__get__(thing))], [*gc.get_referents(thing), *items]
 
 
 def _mapping_size(thing: Any) -> int:
@@ -74,91 +94,86 @@ def _mapping_size(thing: Any) -> int:
     return object.__sizeof__(thing)
 
 
-def _plain_size(thing: Any) -> int:
-    """A `__sizeof__` written in Python, as pandas' is, counts what the object only refers to."""
-    return object.__sizeof__(thing)
+def _tensor_size(thing: Any) -> int:
+    return int(sys.getsizeof(thing) + thing._num_elements() * thing.dtype.size)
+
+
+# By a class's full name, for those that hide what they own from the collector or `__sizeof__`.
+_PARTS = {"builtins.function": _function, "builtins.type": _class, "numpy.ndarray": _array}
+_SIZES: Dict[str, Callable[[Any], int]] = {
+    "mmap.mmap": _mapping_size,
+    "_io.StringIO": lambda thing: object.__sizeof__(thing) + io.StringIO.tell(thing),
+    "tensorflow.python.framework.ops.EagerTensor": _tensor_size,
+}
 
 
 class Kind:
-    """How to read the objects of one type. None of the user's own methods is called."""
+    """How to read the objects of one type."""
 
     def __init__(self, kind: type) -> None:
         self.kind = kind  # keeps its id from being used again
-        self.name = kind.__name__
-        self.edges: Callable[[Any], Iterable[Edge]] = _unnamed
-        self.size: Callable[[Any], int] = sys.getsizeof
-        inherited = {}  # type: Dict[str, Any]
-        for base in reversed(kind.__mro__):
-            inherited.update(
-                (n, vars(base)[n]) for n in ("__dict__", "__sizeof__") if n in vars(base)
-            )
-        if isinstance(inherited.get("__sizeof__"), types.FunctionType):
-            self.size = _plain_size
-        ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-        if kind is dict:
-            self.edges = _dict
-        elif kind is types.FunctionType:
-            self.edges = _function
-        elif type in kind.__mro__:
-            self.edges = _class
-        elif ndarray in kind.__mro__:
-            self.edges, self.size = _array, _array_size
-        elif self.name == "EagerTensor":
-            self.size = _tensor_size
-        elif kind is mmap.mmap:
-            self.size = _mapping_size
-        elif isinstance(inherited.get("__dict__"), _DESCRIPTORS):
-            self.edges = _instance
-        # Written in C outside the interpreter, so it may own memory that it does not declare.
-        self.is_opaque = (
-            id(kind) not in LEAVES
-            and id(kind) not in _CONTAINERS
-            and self.edges is not _array
-            and any(
-                type(vars(base).get("__new__")) is types.BuiltinFunctionType
-                and str(base.__module__) not in ("builtins", "collections", "numpy")
-                for base in kind.__mro__
-            )
-        ) or self.name in ("PyCapsule", "ImagingCore")
+        self.name: str = type_attribute(kind, "__name__")
+        self.module, self.bases = module_of(kind), full_names(kind)
+        self._namespaces = [type_attribute(b, "__dict__") for b in type_attribute(kind, "__mro__")]
+        has_dict = bool(type_attribute(kind, "__dictoffset__"))
+        slots = [
+            ("." + name, slot)
+            for namespace in self._namespaces
+            if "__slots__" in namespace
+            for name, slot in namespace.items()
+            if type(slot) is types.MemberDescriptorType
+        ]
+        # Not a method: a Kind in a cycle would be garbage for the next census to count.
+        plain = functools.partial(_instance, has_dict, slots) if has_dict or slots else _unnamed
+        self.parts: Callable[[Any], Parts] = next(
+            (_PARTS[base] for base in self.bases if base in _PARTS),
+            _dict if kind is dict else plain,
+        )
+        # A `__sizeof__` that is not written in C is the user's code, or a mock.
+        sizers = [names["__sizeof__"] for names in self._namespaces if "__sizeof__" in names]
+        in_c = next(sizer for sizer in sizers if type(sizer) is _C_METHOD)
+        self.size: Callable[[Any], int] = next(
+            (_SIZES[base] for base in self.bases if base in _SIZES),
+            sys.getsizeof if in_c is sizers[0] else in_c,
+        )
 
+    def defines(self, name: str) -> bool:
+        return any(name in namespace for namespace in self._namespaces)
 
-def count_references() -> int:
-    """All that Python's objects hold. While this stands still, none of them is collecting any."""
-    if hasattr(gc, "unfreeze"):
-        gc.unfreeze()
-    total, layer = 0, gc.get_objects()
-    seen: Set[int] = set()
-    while layer:
-        referents = gc.get_referents(*layer)
-        total += len(referents)
-        hidden = {
-            id(thing): thing
-            for thing in itertools.filterfalse(gc.is_tracked, referents)
-            if type(thing) is dict or type(thing) is tuple
-        }
-        layer = [hidden[key] for key in hidden.keys() - seen]
-        seen.update(hidden)
-    return total
+    def is_opaque(self) -> bool:
+        """Whether it comes from an extension, and so may own memory that it does not declare."""
+        for base in type_attribute(self.kind, "__mro__"):
+            module, methods = module_of(base), type_attribute(base, "__dict__").values()
+            # Extensions that name no module pass for built-ins, but are made at run time.
+            is_builtin = module == "builtins" and not type_attribute(base, "__flags__") & _HEAP_TYPE
+            is_in_c = any(id(type(method)) in _WRITTEN_IN_C for method in methods)
+            if is_in_c and not is_builtin and module.partition(".")[0] not in _TRANSPARENT:
+                return True
+        return self.name in ("PyCapsule", "ImagingCore")
 
 
 def shortest_cycle(start: Any) -> Optional[List[str]]:
     """The types on the shortest way from an object back to itself."""
-    module_dicts = {id(getattr(module, "__dict__", None)) for module in list(sys.modules.values())}
     kinds: Dict[int, Kind] = {}
-    seen = {id(start)}
-    queue = deque([(start, [type(start).__name__])])
+    seen = {id(start), *map(id, module_namespaces().values())}
+    queue = deque([(start, [type_attribute(type(start), "__name__")])])
     while queue and len(seen) < _FURTHEST_SEARCH:
         thing, path = queue.popleft()
         if id(type(thing)) not in kinds:
             kinds[id(type(thing))] = Kind(type(thing))
         with contextlib.suppress(Exception):
-            for _, other in kinds[id(type(thing))].edges(thing):
+            named, others = kinds[id(type(thing))].parts(thing)
+            for other in itertools.chain((part for _, part in named), others):
                 if other is start:
                     return [*path, path[0]]
-                shared = id(other) in module_dicts or issubclass(
-                    type(other), (type, types.ModuleType)
-                )
-                if not shared and id(other) not in seen and id(type(other)) not in LEAVES:
+                is_shared = issubclass(type(other), (type, types.ModuleType))
+                if not is_shared and id(other) not in seen and id(type(other)) not in LEAVES:
                     seen.add(id(other))
-                    queue.append((other, [*path, type(other).__name__]))
+                    queue.append((other, [*path, type_attribute(type(other), "__name__")]))
     return None
+
+
+def module_namespaces() -> Dict[int, Dict[str, Any]]:
+    """The globals of every module, by the module's id. A lazy module stays unloaded."""
+    modules = [m for m in list(sys.modules.values()) if issubclass(type(m), types.ModuleType)]
+    return {id(module): _instance_dict(id(module), None) for module in modules}

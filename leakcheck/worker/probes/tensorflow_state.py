@@ -6,11 +6,13 @@ Much of this is private, so types are found by name, and a failure is only repor
 import gc
 import marshal
 import sys
+import types
 from collections import Counter
 from typing import Any, Dict, Iterator, List
 
 from leakcheck.protocol import Message
 from leakcheck.worker.probes.context import ProbeContext
+from leakcheck.worker.probes.references import LEAVES, Kind, full_names
 
 _ROLES = {  # the first that fits counts
     "FuncGraph": "trace",
@@ -34,7 +36,19 @@ class TensorFlowState:
         if self._before:
             with self._context.reporting_errors(_PART):
                 changes = list(_changes(marshal.loads(self._before), _find(), iterations))
+                for change in changes:
+                    change["is_users"] = "name" in change and self._is_users(change["name"])
                 self._context.report("tensorflow", changes)
+
+    def _is_users(self, graph_name: str) -> bool:
+        """Whether the user wrote a function of this name. tf.data puts a prefix before it."""
+        functions = (thing for thing in gc.get_objects() if type(thing) is types.FunctionType)
+        places = self._context.places
+        names = {f.__name__ for f in functions if places.is_users(f.__code__.co_filename)}
+        endings = tuple("_" + name.strip("<>") for name in names)
+        return graph_name in names or (
+            graph_name[:8] == "Dataset_" and graph_name.endswith(endings)
+        )
 
 
 def _find() -> Dict[str, List[Any]]:
@@ -45,7 +59,7 @@ def _find() -> Dict[str, List[Any]]:
     for thing in gc.get_objects():
         kind = type(thing)
         if id(kind) not in roles:
-            names = {b.__name__ for b in kind.__mro__ if str(b.__module__).startswith("tensorflow")}
+            names = {n.rpartition(".")[2] for n in full_names(kind) if n.startswith("tensorflow")}
             roles[id(kind)] = next((role for name, role in _ROLES.items() if name in names), "")
         if roles[id(kind)]:
             found[roles[id(kind)]].append(thing)
@@ -99,4 +113,4 @@ def _signature(graph: Any) -> str:
 def _argument(spec: Any) -> str:
     if type(spec).__name__ in ("TensorSpec", "RaggedTensorSpec") and hasattr(spec, "shape"):
         return f"{spec.dtype.name}{spec.shape.as_list() if spec.shape.rank is not None else ''}"
-    return repr(spec)
+    return repr(spec) if id(type(spec)) in LEAVES else Kind(type(spec)).name

@@ -1,12 +1,15 @@
 """Leaks whose cause is known by construction. test_explain_leaks.py runs and explains them."""
 
 import collections
+import ctypes
 import functools
 import io
 import mmap
 import multiprocessing
 import os
+import socket
 import subprocess
+import tarfile
 import threading
 import types
 from unittest import mock
@@ -14,7 +17,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.leak(expect="leak", max_slope="32 B", min_iterations=1000)
+pytestmark = pytest.mark.leak(expect="leak", max_slope="32 B", min_iterations=1000, max_seconds=10)
 # These stay far below the system's limits on files, threads and processes.
 counting = pytest.mark.leak(iterations=600)
 
@@ -78,6 +81,29 @@ def test_library_registry(leak):
         weakref.finalize(sample, print, sample)
 
 
+class Records:
+    def __init__(self):
+        self.decoded = {}
+
+    def __getitem__(self, index):
+        return self.decoded.setdefault(index, bytes(2000))
+
+
+def test_cache_in_the_loops_input(leak):
+    for _ in leak.loop(Records()):
+        pass
+
+
+def test_headers_that_the_loops_iterator_keeps(leak, tmp_path):
+    def members():
+        with tarfile.open(tmp_path / "empty files.tar") as archive:
+            yield from archive
+
+    (tmp_path / "empty files.tar").write_bytes(tarfile.TarInfo("row").tobuf() * 20_000)
+    for _ in leak.loop(members):
+        pass
+
+
 def test_mock(leak):
     writer = types.SimpleNamespace(log=mock.Mock())
     for _ in leak.loop():
@@ -98,8 +124,6 @@ def test_cycle_through_an_object_array(leak):
 
 
 def test_malloc_without_free(leak):
-    import ctypes
-
     duplicate = ctypes.CDLL(None).strdup
     for _ in leak.loop():
         duplicate(b"x" * 900)
@@ -110,6 +134,14 @@ def test_images_that_own_native_memory(leak):
     thumbnails = []
     for _ in leak.loop():
         thumbnails.append(image.new("RGB", (48, 48), "teal"))
+
+
+@counting
+def test_objects_that_own_descriptors(leak):
+    connections = []
+    for step in leak.loop():
+        if step % 4 == 0:
+            connections.append(socket.socket(socket.AF_UNIX))
 
 
 @counting
@@ -155,6 +187,17 @@ def test_one_of_two_children_grows(leak):
         for pipe in pipes:
             pipe.send(True)
             pipe.recv()
+
+
+@pytest.mark.leak(max_slope="256 B")
+def test_a_child_and_its_parent_grow(leak):
+    context, duplicate = multiprocessing.get_context("fork"), ctypes.CDLL(None).strdup
+    ours, theirs = context.Pipe()
+    context.Process(target=serve, args=(theirs, 8000), name="images", daemon=True).start()
+    for _ in leak.loop():
+        ours.send(True)
+        ours.recv()
+        duplicate(b"x" * 3000)
 
 
 def test_shared_mappings(leak):

@@ -56,6 +56,20 @@ def test_tensors_in_a_list(leak):
         losses.append(tf.ones([1000]) * 2)
 
 
+traced_labels = []
+
+
+def test_line_inside_a_traced_function(leak):
+    def remember(x):
+        if x.shape.rank == 0:  # AutoGraph rewrites this into a file of its own
+            traced_labels.append(b"x" * 200_000 + bytes(len(traced_labels) % 2))
+        return x
+
+    one = tf.constant(1)
+    for _ in leak.loop():
+        tf.function(remember)(one)
+
+
 def test_stage_in_the_middle(leak):
     seen = []
 
