@@ -7,43 +7,53 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import corpus
 from corpus import Row
 from tools import LEAKCHECK, PEERS, PSLEAK, Tool
 
-PEER_SECONDS = 60  # a row; leakcheck has its own budget of 30
+# A peer may take this long for a row, or this many times as long as leakcheck if that is more.
+PEER_SECONDS, PEER_FACTOR = 60, 5
+Entry = dict[str, Any]
 
 
-def leakcheck_verdicts(rows: Sequence[Row], keep: Path | None) -> dict[Row, str]:
+def verdict_of(result: Entry) -> str:
+    verdict = result["verdict"] or "error"
+    return verdict if verdict in ("leak", "inconclusive", "error") else "clean"
+
+
+def leakcheck_results(rows: Sequence[Row], keep: Path | None) -> dict[Row, Entry]:
     groups: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in rows:
         flags = [f"--leak-python={row.python}"] * bool(row.python)
         flags += [f"--leak-with={text}" for text in row.requirements]
         groups[() if row.runs_here else tuple(flags)].append(row)
-    verdicts, entries = {}, []
+    results = {}
     for flags_of_group, group in groups.items():
         outcome = LEAKCHECK.run(group, *flags_of_group)
         if len(outcome.results) != len(group):
             raise SystemExit(outcome.output)
         for row, result in zip(group, outcome.results, strict=True):
-            verdict = result["verdict"] or "error"
-            verdicts[row] = verdict if verdict in ("leak", "inconclusive", "error") else "clean"
-            right = verdicts[row] == ("leak" if row.leaks else "clean")
+            results[row], verdict = result, result["verdict"]
+            right = verdict_of(result) == ("leak" if row.leaks else "clean")
             print(
                 f"{'right' if right else 'WRONG'}  {row.name} {' '.join(row.requirements)}: "
                 f"{verdict}, {result['slope'] or 0:,.0f} B/it in {result['seconds'] or 0:.1f} s",
                 flush=True,
             )
-        entries += outcome.results
     if keep:
-        keep.write_text(json.dumps({"schema": 1, "results": entries}))
-    return verdicts
+        keep.write_text(json.dumps({"schema": 1, "results": [*results.values()]}))
+    return results
 
 
-def peer_verdict(tool: Tool, row: Row) -> str:
+def peer_verdict(tool: Tool, row: Row, ours: Entry) -> str:
     """In a process of its own, so that one row's leak cannot count against the next."""
-    outcome = tool.run([row], timeout=PEER_SECONDS)
+    warmup = ours["judged_from"] or 0
+    judged = max((ours["iterations"] or 0) - warmup, 2)
+    terms = f"LIMIT, WARMUP, JUDGED = {ours['limit'] or 0}, {warmup}, {judged}\n"
+    timeout = max(PEER_SECONDS, PEER_FACTOR * (ours["seconds"] or 0))
+    outcome = tool.run([row], timeout=timeout, terms=terms)
     verdict = {None: "timeout", 0: "clean"}.get(outcome.status, "error")
     verdict = "leak" if verdict == "error" and re.search(tool.alarm, outcome.output) else verdict
     print(f"{tool.name}: {row.name}: {verdict}", flush=True)
@@ -61,45 +71,46 @@ def accuracy_line(name: str, verdicts: dict[Row, str]) -> str:
 
 
 def accuracy(rows: Sequence[Row], peers: Sequence[Tool], keep: Path | None) -> None:
-    lines = [accuracy_line(LEAKCHECK.name, leakcheck_verdicts(rows, keep))]
+    ours = leakcheck_results(rows, keep)
+    lines = [accuracy_line(LEAKCHECK.name, {row: verdict_of(ours[row]) for row in rows})]
     for tool in peers:
-        verdicts = {row: peer_verdict(tool, row) for row in rows if row.runs_here}
+        verdicts = {row: peer_verdict(tool, row, ours[row]) for row in rows if row.runs_here}
         lines.append(accuracy_line(tool.name, verdicts))
     print("\n| tool | leaks caught | false alarms | no answer |\n| --- | --- | --- | --- |")
     print("\n".join(lines), flush=True)
 
 
-def speed(rows: Sequence[Row], peers: Sequence[Tool], rounds: int) -> None:
+def speed(rows: Sequence[Row], ways: Sequence[str], rounds: int) -> None:
     """The tools take turns, and medians are compared: psleak's retries vary from run to run."""
     healthy = [row for row in rows if row.uses_tensorflow and row.runs_here and not row.leaks]
-    limit = PEER_SECONDS * len(healthy)
-    seconds: dict[str, list[float]] = defaultdict(list)
-    for tool in (LEAKCHECK, *peers) * rounds:
-        seconds[tool.name].append(tool.run(healthy, timeout=limit).seconds)
-    print(f"\n| tool | {len(healthy)} healthy TensorFlow rows | of psleak's time | by round |")
-    print("| --- | --- | --- | --- |")
-    psleak = seconds[PSLEAK.name]
-    for name, taken in seconds.items():
-        ratios = ", ".join(f"{a / b:.2f}" for a, b in zip(taken, psleak, strict=True))
-        usual = median(taken)
-        over = "over " * (usual >= limit)  # it was stopped
-        print(f"| {name} | {over}{usual:.1f} s | {over}{usual / median(psleak):.2f} | {ratios} |")
+    print(f"\n| {len(healthy)} healthy TensorFlow rows | leakcheck | psleak | ratio | by round |")
+    print("| --- | --- | --- | --- | --- |")
+    for way in ways:
+        runs = [tool.run(healthy, imports=way) for tool in (LEAKCHECK, PSLEAK) * rounds]
+        if failed := [run for run in runs[::2] if run.status != 0]:
+            raise SystemExit(failed[0].output)
+        ours, theirs = ([run.seconds for run in runs[first::2]] for first in (0, 1))
+        ratios = ", ".join(f"{a / b:.2f}" for a, b in zip(ours, theirs, strict=True))
+        usual = median(ours), median(theirs)
+        times = f"{usual[0]:.1f} s | {usual[1]:.1f} s | {usual[0] / usual[1]:.2f}"
+        print(f"| imports: {way} | {times} | {ratios} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, default=corpus.OWN_CORPUS, help="see corpus.py")
     parser.add_argument("--only", choices=["accuracy", "speed"])
-    parser.add_argument("--match", default="", help="only the rows whose name contains this")
-    parser.add_argument("--brief", action="store_true", help="no peer but psleak, for speed alone")
+    parser.add_argument("--match", default="", help="only the rows whose name matches this")
+    parser.add_argument("--brief", action="store_true", help="leave the peers out of accuracy")
+    parser.add_argument("--imports", choices=corpus.IMPORTS, action="append", help="ways to time")
     parser.add_argument("--rounds", type=int, default=1, help="of timing each tool")
     parser.add_argument("--json", type=Path, help="keep leakcheck's results in this file")
     arguments = parser.parse_args()
-    rows = [row for row in corpus.read(arguments.cases) if arguments.match in row.name]
+    rows = [row for row in corpus.read(arguments.cases) if re.search(arguments.match, row.name)]
     if arguments.only != "speed":
         accuracy(rows, () if arguments.brief else PEERS, arguments.json)
     if arguments.only != "accuracy":
-        speed(rows, (PSLEAK,) if arguments.brief else PEERS, arguments.rounds)
+        speed(rows, arguments.imports or [*corpus.IMPORTS], arguments.rounds)
 
 
 if __name__ == "__main__":

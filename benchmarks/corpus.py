@@ -8,6 +8,7 @@ and the `truth`: leak or clean.
 import csv
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -22,17 +23,27 @@ from packaging.requirements import Requirement
 
 OWN_CORPUS = Path(__file__).with_name("cases.tsv")
 
+# The ways in which a test may come by its case's module, and so by TensorFlow.
+IMPORTS = {
+    "body": "def {loader}():\n    import {case}\n    return {case}.{function}\n",
+    "top": "import tensorflow\nimport {case}\ndef {loader}():\n    return {case}.{function}\n",
+    "computed": (
+        "def {loader}():\n    return importlib.import_module('!{case}'.strip('!')).{function}\n"
+    ),
+}
+
 _ROWS = """
 import contextlib
-import runpy
+import importlib
 
 import pytest
 
-rows = pytest.mark.parametrize("path, function", {rows!r}, ids={ids!r})
+{loaders}
+rows = pytest.mark.parametrize("load", [{names}], ids={ids!r})
 
 
-def step_of(path, function):
-    return contextlib.contextmanager(runpy.run_path(path)[function])()
+def step_of(load):
+    return contextlib.contextmanager(load())()
 """
 
 
@@ -85,10 +96,21 @@ def read(table: Path) -> list[Row]:
         ]
 
 
-def module_over(rows: Sequence[Row], test: str) -> str:
-    """A test module in which `test` can use the decorator `rows` and `step_of(path, function)`."""
-    pairs = [(row.path, row.function) for row in rows]
-    return _ROWS.format(rows=pairs, ids=[row.name for row in rows]) + test
+def module_over(rows: Sequence[Row], test: str, imports: str = "body") -> str:
+    """A test module in which `test` can use the decorator `rows` and `step_of(load)`."""
+    loaders = {
+        f"load_{place}": IMPORTS[imports].format(
+            loader=f"load_{place}", case=Path(row.path).stem, function=row.function
+        )
+        for place, row in enumerate(rows)
+    }
+    ids = [row.name for row in rows]
+    return _ROWS.format(loaders="".join(loaders.values()), names=", ".join(loaders), ids=ids) + test
+
+
+def path_option(rows: Sequence[Row]) -> str:
+    """The argument with which pytest finds those rows' modules."""
+    return "-opythonpath=" + shlex.join({str(Path(row.path).parent) for row in rows})
 
 
 def run_pytest(

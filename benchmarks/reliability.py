@@ -63,7 +63,8 @@ def false_alarms(runs: int) -> None:
     tests = (LEAKCHECK.test + HEALTHY_PIPELINE).replace("(leak, ", "(leak, repeat, ")
     source = corpus.module_over(rows, TFRECORDS + repeated + tests)
     for workers in (CORES, 2 * CORES):
-        results = corpus.run_pytest(source, f"-n{workers}", plugins=PLUGINS, env=FIXTURES).results
+        args = f"-n{workers}", corpus.path_option(rows)
+        results = corpus.run_pytest(source, *args, plugins=PLUGINS, env=FIXTURES).results
         verdicts = Counter(result["verdict"] for result in results)
         print(f"{len(results)} healthy runs, {workers} workers on {CORES} cores: {dict(verdicts)}")
         for result in results:

@@ -1,9 +1,13 @@
-"""leakcheck and its peers, each set up as its own documentation advises."""
+"""leakcheck and its peers, each set up as its own documentation advises.
+
+A peer's test is given the LIMIT (bytes a step) that leakcheck applied to the same row, and as many
+steps as leakcheck took: WARMUP that are not judged, and then JUDGED.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from corpus import Outcome, Row, module_over, run_pytest
+from corpus import Outcome, Row, module_over, path_option, run_pytest
 
 
 @dataclass(frozen=True)
@@ -14,8 +18,16 @@ class Tool:
     plugins: tuple[str, ...] = ()
     env: dict[str, str] = field(default_factory=dict)
 
-    def run(self, rows: Sequence[Row], *args: str, timeout: float | None = None) -> Outcome:
-        source = module_over(rows, self.test)
+    def run(
+        self,
+        rows: Sequence[Row],
+        *args: str,
+        timeout: float | None = None,
+        imports: str = "body",
+        terms: str = "",
+    ) -> Outcome:
+        source = module_over(rows, terms + self.test, imports)
+        args = (*args, path_option(rows))
         return run_pytest(source, *args, plugins=self.plugins, env=self.env, timeout=timeout)
 
 
@@ -23,8 +35,8 @@ LEAKCHECK = Tool(
     "leakcheck, defaults",
     """
 @rows
-def test_row(leak, path, function):
-    with step_of(path, function) as step:
+def test_row(leak, load):
+    with step_of(load) as step:
         for _ in leak.loop():
             step()
 """,
@@ -38,30 +50,40 @@ PSLEAK = Tool(
 from psleak import MemoryLeakTestCase
 
 @rows
-def test_row(path, function):
-    with step_of(path, function) as step:
+def test_row(load):
+    with step_of(load) as step:
         MemoryLeakTestCase().execute(step)
 """,
     alarm=r"(?m)^E +psleak\.",
     env={"PYTHONMALLOC": "malloc", "PYTHONUNBUFFERED": "1"},
 )
 
+# With retries it would apply the whole run's tolerance to 400 steps.
+PSLEAK_ALIKE = replace(
+    PSLEAK,
+    name="psleak, the same limit and run",
+    test=PSLEAK.test.replace(
+        "(step)",
+        "(step, warmup_times=WARMUP, times=JUDGED, retries=1, tolerance=int(LIMIT * JUDGED))",
+    ),
+)
+
 # Its docs advise a loop, and a limit that one-off allocations stay under. Set-up and warm-up are in
 # a fixture, where it does not track.
 MEMRAY = Tool(
-    "pytest-memray, limit_leaks at 16 B a step",
+    "pytest-memray, the same limit and run",
     """
 @pytest.fixture
-def step(path, function):
-    with step_of(path, function) as step:
-        for _ in range(100):
+def step(load):
+    with step_of(load) as step:
+        for _ in range(WARMUP):
             step()
         yield step
 
 @rows
-@pytest.mark.limit_leaks("32000 B")
+@pytest.mark.limit_leaks(f"{int(LIMIT * JUDGED)} B")
 def test_row(step):
-    for _ in range(2000):
+    for _ in range(JUDGED):
         step()
 """,
     alarm="MEMORY PROBLEMS",
@@ -69,24 +91,27 @@ def test_row(step):
     env={"PYTHONMALLOC": "malloc"},
 )
 
-_RSS_SLOPE = """
-import gc, time
+RSS_SLOPE = Tool(
+    "least-squares RSS slope, the same limit and run",
+    """
+import gc
 import numpy, psutil
 
 @rows
-def test_row(path, function):
-    rss, deadline = [], time.monotonic() + 20
-    with step_of(path, function) as step:
-        while len(rss) < 40 and (len(rss) < 8 or time.monotonic() < deadline):
-            for _ in range(100):
+def test_row(load):
+    rss, steps, process = [], max(JUDGED // 20, 1), psutil.Process()
+    with step_of(load) as step:
+        for _ in range(WARMUP):
+            step()
+        for _ in range(JUDGED // steps):
+            for _ in range(steps):
                 step()
             gc.collect()
-            rss.append(psutil.Process().memory_info().rss)
-    later = rss[len(rss) // 2 :]
-    slope = numpy.polyfit(numpy.arange(len(later)) * 100, later, 1)[0]
-    if slope > {limit}:
+            rss.append(sum(each.memory_info().rss for each in [process, *process.children(True)]))
+    if numpy.polyfit(numpy.arange(len(rss)) * steps, rss, 1)[0] > LIMIT:
         pytest.fail("RSS " + "grows")
-"""
-RSS_SLOPE = Tool("least-squares RSS slope, 16 B a step", _RSS_SLOPE.format(limit=16), "RSS grows")
+""",
+    alarm="RSS grows",
+)
 
-PEERS = (PSLEAK, MEMRAY, RSS_SLOPE)
+PEERS = (PSLEAK, PSLEAK_ALIKE, MEMRAY, RSS_SLOPE)

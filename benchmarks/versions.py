@@ -1,4 +1,4 @@
-"""Measure old releases through the product, and print the tables of docs/versions.md.
+"""Measure old releases through the product, and print the tables of docs/old-releases.md.
 
     python benchmarks/versions.py [py_func] [tfrecord] [npz] [numpy] [tensorflow]
 
