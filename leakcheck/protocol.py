@@ -32,9 +32,6 @@ QUIET_TRACKERS = "ignore:resource_tracker"
 # do not, since the order in which native code is loaded can matter.
 FAMILY_OF = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch", "jax": "jax"}
 
-# What a probe gives in place of a line where there was no Python frame.
-NO_LINE = "a native thread"
-
 # Asks a worker for its stacks. A real-time signal, because job schedulers use SIGUSR1 and 2.
 STACKS_SIGNAL = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2", None))
 

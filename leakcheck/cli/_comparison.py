@@ -5,10 +5,10 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from leakcheck.catalogue.entries import Entry, fixtures_folder, read_entries
 from leakcheck.cli._output import table
 from leakcheck.cli._trials import one_line
 from leakcheck.environments.copies import Installed, conflicts
+from leakcheck.known.entries import Entry, fixtures_folder, read_entries
 from leakcheck.report.baseline import regressions
 from leakcheck.result import FAILING_VERDICTS, Result
 from leakcheck.supervisor.environment import by_library, matching

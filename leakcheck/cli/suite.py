@@ -9,7 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from leakcheck.catalogue.entries import fixtures_folder
+from leakcheck.known.entries import fixtures_folder
 
 PASSES_ARGUMENTS_ON = True
 

@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 __all__ = ["explain", "explain_findings", "render"]
 
-DEFAULT_SECONDS = 60.0
+_DEFAULT_SECONDS = 60.0
 
 
 def explain(
-    result: Result, settings: Settings, rerun: "Rerun", seconds: float = DEFAULT_SECONDS
+    result: Result, settings: Settings, rerun: "Rerun", seconds: float | None = None
 ) -> dict[str, Any]:
     # Imported late, so that a report which only renders an explanation does not load the probes.
     from leakcheck.explain import investigation, probes
 
-    runs = investigation.Investigation(result, settings, rerun, seconds)
+    runs = investigation.Investigation(result, settings, rerun, seconds or _DEFAULT_SECONDS)
     probes.gather(runs)
     explanation = probes.interpret(runs.findings)
     explanation.remarks += runs.remarks

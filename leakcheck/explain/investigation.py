@@ -15,9 +15,9 @@ from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.supervisor.run import Run
 
-# Runs the scenario in a new worker, to its end or that of the time allowed.
+# Runs the scenario in a new worker, and shows the run to the callable at each poll.
 # With a probe, its `leak` is a ProbingLeak.
-Rerun = Callable[[Settings, Message | None], Run]
+Rerun = Callable[[Settings, Message | None, Callable[[Run], None]], Run]
 
 # As shares of the time allowed.
 _LAST_START = 0.85  # a later run could hardly finish
@@ -57,7 +57,7 @@ class Investigation:
             self.skip(title, too_late)
             return None
         try:
-            run = self._rerun(settings, probe and self._plan() | probe)
+            run = self._rerun(settings, probe and self._plan() | probe, self._stop_if_late)
         except (LaunchError, OSError) as error:
             self.skip(title, f"its worker did not start: {error}")
             return None
@@ -93,6 +93,10 @@ class Investigation:
             self.remarks += [remark] * (remark not in self.remarks)
         self.findings.counts[name] = msgspec.convert(found.pop("counts", []), list[Count])
         self.findings.record(found)
+
+    def _stop_if_late(self, run: Run) -> None:
+        if self.seconds >= self._allowed:
+            run.close()
 
     def _plan(self) -> Message:
         """A probe's windows. It runs no further than the scenario did, whose data may end there."""

@@ -64,6 +64,9 @@ class Configuration:
             self._defaults |= parse_options(flags, options_table.flag_for)
             self._defaults["strict"] = self._switch("strict")
             self.fork = not self._switch("no_fork")
+            given = {"timeout": config.getoption("leak_explain_seconds")}  # which has the same form
+            checked = parse_options(given, lambda _: "--leak-explain-seconds")
+            self.explain_seconds: float | None = checked.get("timeout")
         except OptionError as error:
             raise pytest.UsageError(str(error)) from None
         self.baseline_text, self.baseline = self._read_baseline()

@@ -9,7 +9,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -123,15 +123,16 @@ class Dispatcher:
             return None
         from leakcheck.explain import explain
 
-        def rerun(settings: Settings, probe: Message | None) -> Run:
+        def rerun(settings: Settings, probe: Message | None, watch: Callable[[Run], None]) -> Run:
             request = self._request_for(item)
             request["probe"] = probe
             library = self._imports.likely(item)
             for run in self.workers.attempts(request, item.nodeid, settings, library):
-                run.advance()
+                run.advance(watch=watch)
             return run
 
-        return explain(result, self._configuration.settings_for(item), rerun)
+        settings = self._configuration.settings_for(item)
+        return explain(result, settings, rerun, self._configuration.explain_seconds)
 
     def collect(self, path: Path) -> Run:
         for run in self.workers.attempts(self._request(path, None), str(path), Settings()):

@@ -69,6 +69,20 @@ def test_without_memray_the_explanation_says_how_to_get_it(project):
     assert "`batches = [" in run["test_peak"]["explanation"]["summary"]
 
 
+def test_a_run_that_outlasts_the_time_allowed_is_stopped(project):
+    before = "if __import__('tracemalloc').is_tracing(): time.sleep(3600)"
+    run = project.write(LEAK.format(before=before)).run(
+        "--leak-explain", "--leak-explain-seconds=2"
+    )
+    assert (run.status, run["test_it"]["verdict"]) == (1, "leak")
+    assert "the 2 s for explaining were used up" in skipped(run["test_it"])["Python objects"]
+
+
+def test_the_time_allowed_is_checked(project):
+    run = project.write(LEAK.format(before="")).run("--leak-explain-seconds=soon")
+    assert run.status == 4 and "--leak-explain-seconds='soon': " in run.output
+
+
 def test_a_passing_scenario_is_not_run_again(project):
     run = project.write(LEAK.format(before="kept.clear()")).run("--leak-explain")
     assert (run.status, run["test_it"]["explanation"]) == (0, None)
