@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy  # noqa: F401 (pytester unloads what a test imports, and NumPy cannot be loaded twice)
 import pytest
 
-from leakcheck.catalogue.entries import read_entry
 from leakcheck.cli import main
+from leakcheck.known.entries import read_entry
 
 ROOT = Path(__file__).parents[2]
 TEMPLATES = ["numpy", "tf.data", "keras"]
