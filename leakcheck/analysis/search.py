@@ -7,6 +7,7 @@ import numpy as np
 
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.fit import Array
 from leakcheck.analysis.model import Budget
 from leakcheck.analysis.period import find_period
 
@@ -46,7 +47,8 @@ class PeriodSearch:
         budget, taken = evidence.budget, len(self._readings)
         is_over = taken >= self._length or not self._is_affordable(evidence)
         # Shorter periods have been looked for before.
-        if found := (is_over or taken > self._searched) and find_period(np.array(self._readings)):
+        may_show = (is_over or taken > self._searched) and self._shows_the_noise(evidence)
+        if found := may_show and find_period(np.array(self._readings)):
             period, index = found
             is_within_epoch = evidence.aligns and period < (evidence.epoch_length or 0)
             if period != budget.period and not is_within_epoch:
@@ -56,8 +58,18 @@ class PeriodSearch:
             self.signal, self._searched = None, self._length
         return budget
 
+    def _shows_the_noise(self, evidence: Evidence) -> bool:
+        """A few readings on one slope of a sawtooth have periods of their own, of a few bytes."""
+        trend = evidence.trend(self.signal or "")
+        noise = _deepest_fall(trend.y[trend.start :])
+        return _deepest_fall(np.array(self._readings)) >= th.LEFT_UNEXPLAINED * noise
+
     def _is_affordable(self, evidence: Evidence) -> bool:
         return self._spent <= th.SEARCH_SHARE * evidence.last.seconds + th.FREE_SEARCH_SECONDS
+
+
+def _deepest_fall(y: Array) -> float:
+    return float(np.max(np.maximum.accumulate(y) - y, initial=0))
 
 
 def _ends_will_do(evidence: Evidence) -> bool:
