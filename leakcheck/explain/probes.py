@@ -63,7 +63,8 @@ def _unreached(explanation: Explanation, found: Findings) -> float:
     """The share that Python allocated and no census has found."""
     if not (found.objects and found.lines) or _is_named(explanation):
         return 0
-    return explanation.share(found.lines.bytes - found.counted)
+    # A large list that moves when it grows looks new to tracemalloc, so the verdict's rate caps it.
+    return explanation.share(min(found.lines.bytes, explanation.total) - found.counted)
 
 
 def _is_partly_native(explanation: Explanation, found: Findings) -> bool:

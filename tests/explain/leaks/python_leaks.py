@@ -17,7 +17,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-pytestmark = pytest.mark.leak(expect="leak", max_slope="32 B", min_iterations=1000, max_seconds=10)
+pytestmark = pytest.mark.leak(expect="leak", max_slope="32 B", iterations=6000)
 # These stay far below the system's limits on files, threads and processes.
 counting = pytest.mark.leak(iterations=600)
 
@@ -50,6 +50,7 @@ def test_small_leak_beside_a_full_buffer(leak):
         trainer.history["loss"].append(f"{step:60}")
 
 
+@pytest.mark.leak(iterations=30_000)
 def test_rare_event(leak):
     corrupt = []
     for step in leak.loop():
@@ -176,7 +177,7 @@ def serve(connection, keeps):
         connection.send(None)
 
 
-@pytest.mark.leak(max_slope="256 B")
+@pytest.mark.leak(max_slope="256 B", iterations=2000)
 def test_one_of_two_children_grows(leak):
     context, pipes = multiprocessing.get_context("fork"), []
     for name, keeps in (("labels", 0), ("images", 8000)):
@@ -189,7 +190,7 @@ def test_one_of_two_children_grows(leak):
             pipe.recv()
 
 
-@pytest.mark.leak(max_slope="256 B")
+@pytest.mark.leak(max_slope="256 B", iterations=2000)
 def test_a_child_and_its_parent_grow(leak):
     context, duplicate = multiprocessing.get_context("fork"), ctypes.CDLL(None).strdup
     ours, theirs = context.Pipe()
