@@ -30,7 +30,7 @@ class Signal:
 
 _RSS_GRAIN = 256 * 1024  # a few thread stacks, or one step of malloc's top padding
 _HEAP_GRAIN = 1024  # the loop's own integers and messages come and go
-_VIRTUAL_GRAIN = 64 * 1024 * 1024  # glibc keeps up to 40 MB of the stacks of ended threads
+_VIRTUAL_GRAIN = 16 * 1024 * 1024  # two stacks of threads, should they not be recognised
 
 RSS = Signal("rss", "bytes", "rss", _RSS_GRAIN, is_resident=True)
 HEAP = Signal("heap", "bytes", "heap", _HEAP_GRAIN, adds_up=True)

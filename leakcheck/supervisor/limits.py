@@ -1,14 +1,20 @@
 """How much a worker may take before the machine, or the container, is in danger."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import psutil
 
+from leakcheck.signals import HEAP, TMPFS, VIRTUAL
+from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.worker import proc
+
 # Leaves the rest for pytest, the page cache and what a runaway takes between two polls.
 _MEMORY_SHARE = 0.5
-# Of the descriptors, tasks or mappings still to be had. The rest is for the step under way.
+# Of the descriptors, tasks, mappings or space still to be had. The rest is for the step under way.
 _COUNT_SHARE = 0.75
 # Whatever the limits say, a machine becomes slow to schedule, and to clean up, beyond these.
 _MOST_NEW = {"threads": 4096, "children": 1024}
@@ -16,21 +22,20 @@ _MOST_NEW = {"threads": 4096, "children": 1024}
 _PROC_SELF = Path("/proc/self")
 
 
-def _cgroups(controller: str, proc: Path) -> Iterator[Path]:
+def _cgroups(controller: str, own: Path) -> Iterator[Path]:
     """The folders of our cgroup and its ancestors, v1 or v2. Any of them can set a limit."""
     try:
-        memberships = [line.split(":", 2) for line in (proc / "cgroup").read_text().splitlines()]
-        mounts = [line.split() for line in (proc / "mountinfo").read_text().splitlines()]
+        memberships = [line.split(":", 2) for line in (own / "cgroup").read_text().splitlines()]
+        mounts = proc.mounts((own / "mountinfo").read_bytes())
     except (OSError, ValueError):
         return
     for _, controllers, path in memberships:
-        for mount in mounts:
-            root, top, kind, options = mount[3], Path(mount[4]), mount[-3], mount[-1].split(",")
+        for root, top, kind, options in mounts:
             is_v1 = kind == "cgroup" and controller in set(options) & set(controllers.split(","))
             if is_v1 or (kind == "cgroup2" and not controllers):
                 # In a container the mount shows only our own part of the hierarchy.
                 inside = Path(path).relative_to(root) if Path(path).is_relative_to(root) else Path()
-                yield from (top / folder for folder in (inside, *inside.parents))
+                yield from (Path(top) / folder for folder in (inside, *inside.parents))
 
 
 def _number(path: Path) -> int | None:
@@ -68,7 +73,7 @@ def default_max_memory(workers: int, proc: Path = _PROC_SELF) -> float:
 
 
 def free_tasks(proc: Path = _PROC_SELF) -> float:
-    free = float("inf")
+    free = math.inf
     for cgroup in _cgroups("pids", proc):
         limit = _number(cgroup / "pids.max")
         if limit is not None:
@@ -81,7 +86,55 @@ def _soft_limit(process: psutil.Process, name: str) -> float:
         soft = process.rlimit(getattr(psutil, name))[0]
         if soft != psutil.RLIM_INFINITY:
             return float(soft)
-    return float("inf")
+    return math.inf
+
+
+class Ceilings:
+    """For each signal with a limit, the value at which a scenario is stopped."""
+
+    def __init__(
+        self, tree: ProcessTree, start: Mapping[str, float], workers: int, max_memory: float
+    ) -> None:
+        self._tree = tree
+        self._descriptors_at_start = dict(tree.descriptors)
+        self._root_mappings = start.get("mappings", 0) - sum(tree.child_mappings())
+        tasks = min(free_tasks(), _soft_limit(tree.root, "RLIMIT_NPROC") / 2) / workers
+        address_space = _soft_limit(tree.root, "RLIMIT_AS")
+        room = {
+            **{name: min(_COUNT_SHARE * tasks, most) for name, most in _MOST_NEW.items()},
+            HEAP.name: max_memory,  # pages that are never touched do not reach RSS
+            TMPFS.name: min(max_memory, _COUNT_SHARE * _free_shared_memory() / workers),
+            VIRTUAL.name: _COUNT_SHARE * (address_space - proc.status(tree.root.pid).address_space),
+        }
+        self._fixed = {name: start.get(name, 0) + left for name, left in room.items() if left > 0}
+        # The other half may be private memory, which we do not count.
+        self._mappings = (_number(Path("/proc/sys/vm/max_map_count")) or math.inf) / 2
+
+    def at(self, values: Mapping[str, float]) -> dict[str, float]:
+        """A count is the whole tree's, but a limit on descriptors or mappings is one process's."""
+        in_children = self._tree.child_mappings()
+        in_root = values.get("mappings", 0) - sum(in_children)
+        fullest = max([in_root - self._root_mappings, *in_children])
+        by_process = {
+            "fds": min(map(self._descriptors_left, self._tree.descriptors)),
+            "mappings": _COUNT_SHARE * self._mappings - fullest,
+        }
+        ceilings = self._fixed | {n: values.get(n, 0) + left for n, left in by_process.items()}
+        return {name: ceiling for name, ceiling in ceilings.items() if 0 < ceiling < math.inf}
+
+    def _descriptors_left(self, process: psutil.Process) -> float:
+        starts = self._descriptors_at_start
+        start = starts.get(process, starts[self._tree.root])  # a fork has all of its parent's
+        room = _soft_limit(process, "RLIMIT_NOFILE") - start
+        return (
+            start + _COUNT_SHARE * room - self._tree.descriptors[process] if room > 0 else math.inf
+        )
+
+
+def _free_shared_memory() -> float:
+    with contextlib.suppress(OSError):
+        return shutil.disk_usage("/dev/shm").free
+    return math.inf
 
 
 def count_ceilings(

@@ -1,72 +1,57 @@
 """Reading a process and its descendants from outside."""
 
 import contextlib
-import os
 import sys
 from collections.abc import Collection
-from weakref import WeakKeyDictionary
 
 import psutil
 
+from leakcheck.signals import OUTSIDE, RSS, TMPFS
+from leakcheck.supervisor import resident
+from leakcheck.supervisor.child_heaps import ChildHeaps
+from leakcheck.supervisor.pacing import Pace
+from leakcheck.worker import proc
+from leakcheck.worker.ram_files import RamFiles
+
 _LINUX = sys.platform == "linux"
 _RESET_HIGH_WATER = b"5"  # see /proc/pid/clear_refs in proc(5)
-_PF_FORKNOEXEC = 0x40  # in the kernel's include/linux/sched.h
 _HIGH_WATER_CONTROL = "clear_refs"
+# Of a core, for polling. A few children are then still read every 10 ms, and 200 every 100 ms.
+_CHILDREN_SHARE = 0.15
+_FILES_SHARE = 0.02
+_THREADS_FIELD = 17  # of /proc/pid/stat, counted from the state
 
 
 def _may_be_gone() -> contextlib.suppress:
     return contextlib.suppress(psutil.Error, OSError)
 
 
-def _read(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 16384)
-    finally:
-        os.close(descriptor)
-
-
-def _status(pid: int, *names: bytes) -> list[int | None]:
-    """Sizes from /proc/pid/status in bytes. Sandboxes such as gVisor lack some."""
-    text = _read(f"/proc/{pid}/status")
-    fields = (text.partition(b"\n" + name + b":")[2] for name in names)
-    return [int(field.split(None, 1)[0]) * 1024 if field else None for field in fields]
-
-
-def _anonymous_bytes(process: psutil.Process) -> int:
-    """Resident memory that no file backs. psutil alone would count shared memory as a file's."""
-    if _LINUX:
-        private, shared = _status(process.pid, b"RssAnon", b"RssShmem")
-        if private is not None:
-            return private + (shared or 0)
-    memory = process.memory_info()
-    return int(memory.rss - getattr(memory, "shared", 0))
-
-
-def _is_running(stat_path: str) -> bool:
-    try:
-        return _read(stat_path).rpartition(b") ")[2][:1] in (b"R", b"D")
-    except OSError:
-        return False
-
-
-def _is_fork_without_exec(pid: int) -> bool:
-    if not _LINUX:
-        return False
-    flags = _read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[6]
-    return bool(int(flags) & _PF_FORKNOEXEC)
-
-
 class ProcessTree:
-    """The process `pid` with its descendants, and the orphans of theirs that `reaper` adopts."""
+    """The process `pid` with its descendants, and the orphans of theirs that `reaper` adopts.
 
-    def __init__(self, pid: int, reaper: int | None = None, ignored: Collection[int] = ()) -> None:
+    `folder` is the one that the worker gave to `children.follow`.
+    """
+
+    def __init__(
+        self,
+        pid: int,
+        reaper: int | None = None,
+        ignored: Collection[int] = (),
+        folder: str | None = None,
+    ) -> None:
         self.root = psutil.Process(pid)
+        self.descriptors: dict[psutil.Process, int] = {}  # of each process, at the last reading
+        self.descendants_rss = 0  # what they added to the root's, at the last reading
         self._ancestors = {pid, reaper or pid}
         self._ignored = {*ignored, *self._ancestors}
         self._seen: set[int] = set()
         self._descendants: dict[int, psutil.Process] = {}
-        self._inherited: WeakKeyDictionary[psutil.Process, int] = WeakKeyDictionary()
+        self._resident = resident.Resident(self.root, reaper)
+        self._child_heaps = ChildHeaps()
+        self._ram_files = RamFiles(folder)
+        self._children_pace, self._files_pace = Pace(_CHILDREN_SHARE), Pace(_FILES_SHARE)
+        self._counts: dict[str, float] = {}
+        self._files: dict[str, float] = {}
 
     def descendants(self) -> list[psutil.Process]:
         """Only new processes are looked at: psutil's own walk reads every one, every time."""
@@ -89,37 +74,58 @@ class ProcessTree:
         return list(self._descendants.values())
 
     def rss(self) -> int:
-        return self._rss([self.root, *self.descendants()])
+        """Quick, and so a moment late in seeing pages that are copied."""
+        children = self.descendants()
+        self._resident.refresh(children)
+        self.descendants_rss = self._resident.of_children(children)
+        return self._resident.of_root() + self.descendants_rss
+
+    def exact_rss(self) -> int:
+        rss = self._resident.exact(self.descendants())
+        self.descendants_rss = rss - self._resident.of_root() if self._descendants else 0
+        return rss
 
     def read(self) -> dict[str, float]:
-        """The signals that can be seen from outside: rss, fds, threads and children."""
-        processes = [self.root, *self.descendants()]
-        fds = threads = 0
-        for process in processes:
-            with _may_be_gone():
-                threads += process.num_threads()
-                fds += self._open_files(process)
-        children = len(processes) - 1
-        return {"rss": self._rss(processes), "fds": fds, "threads": threads, "children": children}
+        """The signals that can be seen from outside, as fresh as frequent polling can afford."""
+        children = self.descendants()
+        if not children or self._children_pace.is_due:
+            self._resident.refresh(children)
+            with self._children_pace.reading():
+                self.descendants_rss = self._resident.of_children(children)
+                self._count(children)
+        if self._files_pace.is_due:
+            self._weigh_files()
+        rss = self._resident.of_root() + self.descendants_rss
+        return {RSS.name: rss} | self._counts | self._files
 
     def sample(self, counters: dict[str, float]) -> dict[str, float]:
-        """Every signal: what can be seen from outside, and the counters that the worker read."""
-        values = self.read() | counters
-        if "outside" in values:
-            values["outside"] += self.descendants_rss()
+        """Every signal, read now: from outside, from the children, and the worker's `counters`."""
+        children = self.descendants()
+        self._count(children)
+        self._weigh_files()
+        self._child_heaps.refresh([child.pid for child in children] if _LINUX else [])
+        rss = self.exact_rss()
+        values = {RSS.name: rss} | self._counts | self._files | counters
+        # The worker went by the kernel's running count, and knows nothing of its children.
+        beyond_root = rss - resident.counted(self.root)
+        if OUTSIDE.name in values:
+            values[OUTSIDE.name] += beyond_root
+        counts = {child.pid: resident.counted(child) for child in children}
+        self._child_heaps.add_to(values, counts, beyond_root)
         return values
+
+    def child_mappings(self) -> list[int]:
+        """What each child added to the count of mappings in the last sample."""
+        return self._child_heaps.counters("mappings")
 
     def is_busy(self) -> bool:
         """Whether any thread is running, waiting for a core or waiting for the disk. Linux only."""
         if not _LINUX:
             return False
-        tasks = []
-        for process in [self.root, *self.descendants()]:
-            with _may_be_gone():
-                folder = f"/proc/{process.pid}/task"
-                tasks += [f"{folder}/{task}/stat" for task in os.listdir(folder)]
+        pids = [process.pid for process in (self.root, *self.descendants())]
+        tasks = [(pid, f"task/{task}/stat") for pid in pids for task in proc.entries(pid, "task")]
         # Twice, because a thread can wake one that was already looked at, and then sleep.
-        return any(map(_is_running, tasks * 2))
+        return any(proc.stat_fields(*task)[:1] in ([b"R"], [b"D"]) for task in tasks * 2)
 
     def background_seconds(self) -> float:
         """Processor time that the root has spent in threads other than its main one."""
@@ -135,43 +141,41 @@ class ProcessTree:
         with _may_be_gone():
             with open(f"/proc/{self.root.pid}/{_HIGH_WATER_CONTROL}", "wb", 0) as control:
                 control.write(_RESET_HIGH_WATER)
-            return _status(self.root.pid, b"VmHWM") != [None]
+            return proc.status(self.root.pid).high_water is not None
         return False
 
     def high_water(self) -> tuple[int, int]:
         """The root's peak since the reset, and its file-backed bytes now, which that includes."""
-        with _may_be_gone():
-            peak, files = _status(self.root.pid, b"VmHWM", b"RssFile")
-            return peak or 0, files or 0
-        return 0, 0
-
-    def descendants_rss(self) -> int:
-        return self._rss(list(self._descendants.values()))
+        status = proc.status(self.root.pid)
+        return status.high_water or 0, status.files
 
     def kill(self) -> None:
         for process in [self.root, *self.descendants()]:
             with _may_be_gone():
                 process.kill()
 
-    @staticmethod
-    def _open_files(process: psutil.Process) -> int:
+    def _count(self, children: list[psutil.Process]) -> None:
+        counts = {process: _threads_and_files(process) for process in (self.root, *children)}
+        self.descriptors = {process: files for process, (_, files) in counts.items()}
+        self._counts = {
+            "fds": sum(self.descriptors.values()),
+            "threads": sum(threads for threads, _ in counts.values()),
+            "children": len(children),
+        }
+
+    def _weigh_files(self) -> None:
+        with self._files_pace.reading():
+            sizes = self._ram_files.sizes({p.pid: n for p, n in self.descriptors.items()})
+        if sizes or self._files:
+            self._files = {TMPFS.name: sum(sizes.values())}
+
+
+def _threads_and_files(process: psutil.Process) -> tuple[int, int]:
+    if _LINUX:
+        fields = proc.stat_fields(process.pid)
+        return int(fields[_THREADS_FIELD]) if fields else 0, proc.count_descriptors(process.pid)
+    with _may_be_gone():
         if sys.platform == "win32":
-            return process.num_handles()
-        return process.num_fds()
-
-    def _rss(self, processes: list[psutil.Process]) -> int:
-        total = 0
-        for process in processes:
-            with _may_be_gone():
-                total += _anonymous_bytes(process) if process is self.root else self._own(process)
-        return total
-
-    def _own(self, child: psutil.Process) -> int:
-        """A fork shares its parent's pages, and the kernel counts them for both."""
-        if not _is_fork_without_exec(child.pid):
-            return _anonymous_bytes(child)
-        resident = _anonymous_bytes(child)
-        if child not in self._inherited:
-            self._inherited[child] = _anonymous_bytes(child.parent() or child)
-        self._inherited[child] = min(self._inherited[child], resident)
-        return resident - self._inherited[child]
+            return process.num_threads(), process.num_handles()
+        return process.num_threads(), process.num_fds()
+    return 0, 0

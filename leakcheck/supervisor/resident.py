@@ -1,0 +1,130 @@
+"""The memory that a machine pays for a tree of processes: each page once, and each copy of it."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Sequence
+
+import psutil
+
+from leakcheck.supervisor.pacing import Pace
+from leakcheck.worker import proc
+
+_LINUX = sys.platform == "linux"
+_EXACT_SHARE = 0.1  # of a core; the kernel takes about 5 ms a gigabyte in each process
+_ATTEMPTS = 3  # at an exact reading during which no process ends
+_DIRTY = ("Shared_Dirty", "Private_Dirty")
+
+
+def counted(process: psutil.Process) -> int:
+    """Resident memory that no file backs, by the kernel's running count."""
+    if _LINUX:  # psutil would take shared memory for a file's
+        return proc.status(process.pid).anonymous
+    with contextlib.suppress(psutil.Error):
+        return int(process.memory_info().rss)
+    return 0
+
+
+class Resident:
+    """Running counts are cheap, but miss copies and count shared pages twice. So they only carry
+    the last exact reading forward."""
+
+    def __init__(self, root: psutil.Process, launcher: int | None) -> None:
+        self._root, self._launcher = root, launcher
+        self._pace = Pace(_EXACT_SHARE)
+        self._errors: dict[psutil.Process, int] = {}  # by how much each count is too high
+        self._has_rollup = _LINUX and bool(proc.rollup("self"))
+
+    def exact(self, children: Sequence[psutil.Process]) -> int:
+        for _ in range(_ATTEMPTS if self._has_rollup else 0):
+            if (total := self._measure(children)) is not None:
+                return total
+        return self.of_root() + self.of_children(children)
+
+    def of_root(self) -> int:
+        return counted(self._root) - self._errors.get(self._root, 0)
+
+    def refresh(self, children: Sequence[psutil.Process]) -> None:
+        """Take an exact reading, as often as that is affordable."""
+        if children and self._has_rollup and self._pace.is_due:
+            self._measure(children)
+
+    def of_children(self, children: Sequence[psutil.Process]) -> int:
+        """What they add to the root's."""
+        errors, total = {self._root: self._errors.get(self._root, 0)}, 0
+        for child in children:
+            count, error = counted(child), self._errors.get(child)
+            if error is None:
+                error = _inherited(child)
+            elif error and not self._has_rollup and not proc.is_fork_without_exec(child.pid):
+                error = 0
+            errors[child] = min(error, count)
+            total += count - errors[child]
+        self._errors = errors
+        return total
+
+    def _measure(self, children: Sequence[psutil.Process]) -> int | None:
+        """None if a process ended meanwhile, and so passed its share on to those read later."""
+        with self._pace.reading():
+            root = proc.status(self._root.pid)
+            pages = proc.rollup(self._root.pid)
+            if not pages:  # it has ended, or is another user's
+                return None
+            in_root = pages["Anonymous"] + root.shared
+            errors = {self._root: root.anonymous - in_root}
+            counts = {child: proc.status(child.pid) for child in children}
+            shares = {child: _share(child, status) for child, status in counts.items()}
+            if any(counted(child) < status.anonymous / 2 for child, status in counts.items()):
+                return None
+            total = in_root + sum(shares.values())
+            if total > in_root and "Pss_Anon" in pages:
+                total = max(_proportional(pages) + sum(shares.values()) + self._lent(), in_root)
+        # The root is charged for all that it maps, and its children share the rest.
+        scale = (total - in_root) / (sum(shares.values()) or 1)
+        errors |= {c: counts[c].anonymous - int(scale * share) for c, share in shares.items()}
+        self._errors = errors
+        return total
+
+    def _lent(self) -> int:
+        """The launcher's share of the pages that the worker has from it, which are the tree's."""
+        pages = proc.rollup(self._launcher) if self._launcher else {}
+        if not pages:
+            return 0
+        alone = pages["Private_Dirty"]
+        if sum(pages[name] for name in _DIRTY) > pages["Anonymous"]:
+            # Libraries that were installed a moment ago are dirty too.
+            blocks = re.split(rb"\n(?=[0-9a-f]+-)", proc.read(self._launcher or 0, "smaps"))
+            anonymous = (b for b in blocks if b"\nAnonymous:             0 kB" not in b)
+            sizes = map(proc.page_sizes, anonymous)
+            alone = sum(min(s.get("Anonymous", 0), s.get("Private_Dirty", 0)) for s in sizes)
+        return max(pages["Pss_Anon"] - alone, 0)
+
+
+def _proportional(pages: dict[str, int]) -> int:
+    if "Pss_Anon" not in pages:  # before Linux 5.3; this misses what only children share
+        return pages["Private_Dirty"]
+    return pages["Pss_Anon"] + pages["Pss_Shmem"]
+
+
+def _inherited(child: psutil.Process) -> int:
+    parent = _forked_from(child)
+    return proc.status(parent).anonymous if parent else 0
+
+
+def _forked_from(child: psutil.Process) -> int | None:
+    fields = proc.stat_fields(child.pid) if _LINUX else []
+    return int(fields[1]) if fields and proc.is_fork_without_exec(child.pid) else None
+
+
+def _share(child: psutil.Process, status: proc.Status) -> int:
+    if _borrows_address_space(child, status):
+        return 0
+    pages = proc.rollup(child.pid)
+    return _proportional(pages) if pages else status.anonymous  # a setuid program's are hidden
+
+
+def _borrows_address_space(child: psutil.Process, status: proc.Status) -> bool:
+    """Between vfork and exec, a child shows its parent's pages as its own. A true fork starts with
+    few of its parent's pages of files."""
+    parent = _forked_from(child)
+    return parent is not None and status.files == proc.status(parent).files

@@ -1,0 +1,62 @@
+"""Puts an agent into every Python process that a scenario starts, however it starts it."""
+
+import os
+import sys
+from typing import Dict, Mapping
+
+from leakcheck.worker import ram_files
+from leakcheck.worker.children import agent
+
+_FOLDER_VARIABLE = "LEAKCHECK_WORKER_FOLDER"
+_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "site")
+
+
+def follow(folder: str) -> None:
+    """Called once in a worker, before any of the user's code. `folder` is the worker's own."""
+    if sys.platform != "linux":
+        return
+    os.environ[_FOLDER_VARIABLE] = folder
+    inherited = os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = _SITE + (os.pathsep + inherited if inherited else "")
+    _follow_from_here()
+
+
+def without_our_variables(environment: Mapping[str, str]) -> Dict[str, str]:
+    """The environment as it would be without `follow`."""
+    kept = {name: value for name, value in environment.items() if name != _FOLDER_VARIABLE}
+    entries = kept.get("PYTHONPATH", "").split(os.pathsep)
+    if _SITE in entries:
+        kept["PYTHONPATH"] = os.pathsep.join(entry for entry in entries if entry != _SITE)
+    if not kept.get("PYTHONPATH"):
+        kept.pop("PYTHONPATH", None)
+    return kept
+
+
+def join() -> None:
+    """Called at the start of an interpreter that descends from a worker."""
+    if _FOLDER_VARIABLE in os.environ:
+        _follow_from_here()
+        agent.start(is_fork=False)
+
+
+def _follow_from_here() -> None:
+    ram_files.record_new_files(os.environ[_FOLDER_VARIABLE])
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=agent.prepare_fork, after_in_child=_after_fork)
+        return
+    fork = os.fork  # Python 3.6
+
+    def fork_with_agent() -> int:
+        agent.prepare_fork()
+        pid = fork()
+        if pid == 0:
+            _after_fork()
+        return pid
+
+    os.fork = fork_with_agent
+
+
+def _after_fork() -> None:
+    caller = sys._getframe().f_back
+    if caller is None or caller.f_globals.get("__name__") != "subprocess":  # about to exec
+        agent.start(is_fork=True)

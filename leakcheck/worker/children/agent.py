@@ -1,0 +1,124 @@
+"""A thread in a child process that sleeps until it is asked about that process."""
+
+import _thread
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import signal
+import socket
+import sys
+from typing import Any, Dict, Optional
+
+from leakcheck.protocol import Channel, Message
+from leakcheck.worker import proc
+from leakcheck.worker.allocators import Glibc
+from leakcheck.worker.children import calls, holes
+from leakcheck.worker.collector import clear_type_cache
+from leakcheck.worker.heap import Heap
+
+_WORTH_COLLECTING = 256  # bytes of growth; a quarter of what the analysis can tell from none
+
+_running: Optional["_Agent"] = None
+
+
+@functools.lru_cache(maxsize=1)
+def _heap() -> Heap:
+    return Heap()
+
+
+def prepare_fork() -> None:
+    """What is done here, each child need not do, with a copy of every page that it touches."""
+    with contextlib.suppress(Exception):
+        clear_type_cache()
+        allocator = _heap().allocator
+        if isinstance(allocator, Glibc) and not sys.getallocatedblocks():
+            holes.fill(allocator)
+
+
+def start(is_fork: bool) -> None:
+    """A child that cannot have an agent is measured from outside, so nothing is raised into it."""
+    global _running
+    with contextlib.suppress(Exception):
+        if _running:
+            _running.let_go()
+        _running = _Agent(is_fork)
+        # Signals must go on waking the main thread, and a new thread inherits the mask.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
+        try:
+            _thread.start_new_thread(_running.serve, ())  # `threading` would list it, and wait
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+class _Agent:
+    def __init__(self, is_fork: bool) -> None:
+        if is_fork and hasattr(gc, "freeze"):
+            gc.freeze()  # or our collections would write to, and so copy, every inherited object
+        self._is_fork, self._heap = is_fork, _heap()
+        self._at_fork = self._counters() if is_fork else {}
+        self._lowest = 0  # of the heap, since the last collection
+        self._search: Any = None
+        listener = socket.socket(socket.AF_UNIX)
+        listener.settimeout(None)
+        listener.bind(calls.address(os.getpid()))
+        listener.listen()
+        self._inode = os.fstat(listener.fileno()).st_ino
+        # A bare number, since the child may close it, and a socket object would close its heir.
+        self._descriptor = listener.detach()
+
+    def let_go(self) -> None:
+        """In a fork, which has the socket but not the thread."""
+        if self._has_socket():
+            os.close(self._descriptor)
+
+    def serve(self) -> None:
+        with contextlib.suppress(Exception):
+            while self._has_socket():
+                with self._accept() as connection, contextlib.suppress(Exception):
+                    if calls.peer(connection).uid in (0, os.getuid()):
+                        channel = Channel(connection)
+                        channel.send("reply", **self._answer(channel.receive()))
+
+    def _has_socket(self) -> bool:
+        with contextlib.suppress(OSError):
+            return os.fstat(self._descriptor).st_ino == self._inode
+        return False
+
+    def _accept(self) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX, fileno=self._descriptor)
+        try:
+            listener.settimeout(None)  # whatever default the child has set
+            return listener.accept()[0]
+        finally:
+            listener.detach()
+
+    def _answer(self, request: Message) -> Message:
+        if request["kind"] == "read":
+            return self._read()
+        if request["kind"] == "search":
+            search = importlib.import_module("leakcheck.worker.probes.search")
+            self._search = search.HolderSearch(request["main_file"], gc.isenabled(), [self])
+            return {}
+        found, self._search = self._search.finish(request["iterations"]), None
+        return {"found": found}
+
+    def _read(self) -> Message:
+        clear_type_cache()
+        if gc.isenabled() and not self._heap.blindness:
+            # A collection can take 100 ms, and only a heap that has grown can hold new garbage.
+            live = self._heap.live_bytes()
+            if live > self._lowest + _WORTH_COLLECTING:
+                gc.collect()
+                self._lowest = self._heap.live_bytes()
+            else:
+                self._lowest = min(self._lowest, live)
+        now = self._counters()
+        own = {name: value - self._at_fork.get(name, 0) for name, value in now.items()}
+        return {"counters": own, "inherited": self._at_fork.get("anonymous", 0)}
+
+    def _counters(self) -> Dict[str, int]:
+        # A runtime that was started before a fork is not safe to call after it.
+        counters = self._heap.read(devices=not self._is_fork)
+        return dict(counters, anonymous=proc.status("self").anonymous)

@@ -1,0 +1,78 @@
+"""Asking the agents in many processes at once."""
+
+import contextlib
+import os
+import select
+import socket
+import struct
+from time import monotonic
+from typing import Dict, NamedTuple, Optional, Sequence
+
+from leakcheck.protocol import Channel, ChannelClosedError, Message, ProtocolError
+
+_AT_ONCE = 128  # connections, well within the usual limit of 1,024 descriptors
+_CREDENTIALS = struct.Struct("iII")
+
+
+class Peer(NamedTuple):
+    pid: int
+    uid: int
+    gid: int
+
+
+def address(pid: int) -> str:
+    """Abstract, so that nothing is left behind. Containers may share a network, but not pids."""
+    return "\0leakcheck-agent-{}-{}".format(os.stat("/proc/self/ns/pid").st_ino, pid)
+
+
+def peer(connection: socket.socket) -> Peer:
+    packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+    return Peer(*_CREDENTIALS.unpack(packed))
+
+
+def ask(pids: Sequence[int], request: Message, patience: float) -> Dict[int, Optional[Message]]:
+    """Each agent's reply, or None if it was late. A process without an agent is left out.
+
+    The wait ends when no agent at all has replied for `patience` seconds.
+    """
+    replies: Dict[int, Optional[Message]] = {}
+    for first in range(0, len(pids), _AT_ONCE):
+        with contextlib.ExitStack() as stack:
+            channels = {}
+            for pid in pids[first : first + _AT_ONCE]:
+                connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+                connection.setblocking(False)
+                try:
+                    connection.connect(address(pid))
+                    if peer(connection).pid == pid:
+                        channel = Channel(connection)
+                        channel.send(**request)
+                        channels[pid] = channel
+                except BlockingIOError:  # so many earlier calls are still waiting
+                    replies[pid] = None
+                except (OSError, ChannelClosedError):
+                    pass
+            replies.update(_gather(channels, patience))
+    return replies
+
+
+def _gather(channels: Dict[int, Channel], patience: float) -> Dict[int, Optional[Message]]:
+    replies: Dict[int, Optional[Message]] = dict.fromkeys(channels)
+    waiting = {channel.fileno(): pid for pid, channel in channels.items()}
+    poller = select.poll()
+    for descriptor in waiting:
+        poller.register(descriptor, select.POLLIN)
+    heard = monotonic()
+    while waiting and monotonic() < heard + patience:
+        for descriptor, _ in poller.poll(max(heard + patience - monotonic(), 0) * 1000):
+            pid, heard = waiting[descriptor], monotonic()
+            try:
+                channels[pid].read_available()
+                if not channels[pid].has_message:
+                    continue
+                replies[pid] = channels[pid].receive()
+            except (ChannelClosedError, ProtocolError):
+                del replies[pid]
+            poller.unregister(descriptor)
+            del waiting[descriptor]
+    return replies

@@ -1,0 +1,104 @@
+"""Reading Linux's /proc, for the supervisor and the worker alike.
+
+Any process may end at any moment, so what has gone reads as empty.
+"""
+
+import re
+from io import FileIO  # bound now, like the rest, because scenarios mock them
+from os import listdir, stat
+from typing import Dict, List, NamedTuple, Optional, Union
+
+Pid = Union[int, str]  # or "self"
+
+_SIZE = re.compile(rb"^(\w+):\s*(\d+) kB$", re.M)
+_RESIDENT = re.compile(rb"^(Rss(?:Anon|Shmem|File)|Vm(?:RSS|HWM|Size)):\s*(\d+)", re.M)
+_MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)$", re.M)
+_PF_FORKNOEXEC = 0x40  # in the kernel's include/linux/sched.h
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    mode: bytes
+    name: bytes
+
+
+class Mount(NamedTuple):
+    root: str  # the folder of the file system that it shows
+    path: str
+    kind: str
+    options: List[str]
+
+
+class Status(NamedTuple):
+    """The kernel's running counters, in bytes. They are cheap, but know nothing of sharing."""
+
+    anonymous: int  # resident, and backed by no file on a disk
+    shared: int  # the part of that which is shared memory
+    files: int
+    address_space: int
+    high_water: Optional[int]
+
+
+def read(pid: Pid, name: str) -> bytes:
+    try:
+        with FileIO(f"/proc/{pid}/{name}") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def entries(pid: Pid, folder: str) -> List[str]:
+    try:
+        return listdir(f"/proc/{pid}/{folder}")
+    except OSError:
+        return []
+
+
+def status(pid: Pid) -> Status:
+    sizes = {name: int(size) * 1024 for name, size in _RESIDENT.findall(read(pid, "status"))}
+    shared = sizes.get(b"RssShmem", 0)
+    private = sizes.get(b"RssAnon", sizes.get(b"VmRSS", 0))  # gVisor has only the total
+    files, address_space = sizes.get(b"RssFile", 0), sizes.get(b"VmSize", 0)
+    return Status(private + shared, shared, files, address_space, sizes.get(b"VmHWM"))
+
+
+def page_sizes(text: bytes) -> Dict[str, int]:
+    return {name.decode(): int(size) * 1024 for name, size in _SIZE.findall(text)}
+
+
+def rollup(pid: Pid) -> Dict[str, int]:
+    """Exact sizes, for which the kernel visits every page. Empty before Linux 4.14."""
+    return page_sizes(read(pid, "smaps_rollup"))
+
+
+def mappings(pid: Pid) -> List[Mapping]:
+    rows = _MAPPING.findall(read(pid, "maps"))
+    return [Mapping(int(start, 16), int(end, 16), mode, name) for start, end, mode, name in rows]
+
+
+def stat_fields(pid: Pid, name: str = "stat") -> List[bytes]:
+    """From the state on, since the name before it may hold anything."""
+    return read(pid, name).rpartition(b") ")[2].split()
+
+
+def is_fork_without_exec(pid: Pid) -> bool:
+    fields = stat_fields(pid)
+    return bool(fields and int(fields[6]) & _PF_FORKNOEXEC)
+
+
+def count_descriptors(pid: Pid) -> int:
+    try:
+        count = stat(f"/proc/{pid}/fd").st_size  # since Linux 6.2, and far quicker than a listing
+    except OSError:
+        return 0
+    return count or len(entries(pid, "fd"))
+
+
+def mounts(mountinfo: bytes) -> List[Mount]:
+    rows = [line.split() for line in mountinfo.decode(errors="surrogateescape").splitlines()]
+    return [Mount(row[3], _unescaped(row[4]), row[-3], row[-1].split(",")) for row in rows]
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match.group(1), 8)), path)
