@@ -68,6 +68,13 @@ def free_memory(proc: Path = _PROC_SELF) -> int:
     return max(free, 0)
 
 
+def total_memory(proc: Path = _PROC_SELF) -> int:
+    """What the machine has, or the container if that is less."""
+    files = ("memory.max", "memory.limit_in_bytes")
+    stated = (_number(cgroup / name) for cgroup in _cgroups("memory", proc) for name in files)
+    return min([int(psutil.virtual_memory().total), *filter(None, stated)])
+
+
 def default_max_memory(workers: int, proc: Path = _PROC_SELF) -> float:
     return _MEMORY_SHARE * free_memory(proc) / workers
 
