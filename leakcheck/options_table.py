@@ -41,6 +41,9 @@ def add_options(parser: pytest.Parser) -> None:
         action="store_true",
         help="repeat every selected test, each time with new function fixtures, and rank the leaks",
     )
+    memory = "the memory of the real job's machine, for forecasts ('16 GB'); it fails nothing"
+    group.addoption("--leak-memory", metavar="SIZE", help=memory)
+    parser.addini("leak_memory", memory)
     group.addoption("--leak-json", metavar="FILE", help="write the results as JSON")
     group.addoption("--leak-report", metavar="FILE", help="write the results as one HTML page")
     group.addoption(
