@@ -22,6 +22,13 @@ _BOOT = Path(folders.__file__).with_name("boot.py")
 # thread, which is most of what looks like TensorFlow warming up; this holds them to 2 KB. With no
 # cache at all, small blocks often get a hole 16 B too large, and a 32 B leak reads as 45 B.
 _SMALL_THREAD_CACHES = "glibc.malloc.tcache_count=3:glibc.malloc.tcache_max=120"
+_NO_THREAD_CACHES = "tcache:false"  # jemalloc counts what is in its caches as live too
+_UNLESS_CHOSEN = {
+    "PYTHONHASHSEED": "0",
+    # Workers share a GPU, and each of these libraries would take nearly all of it.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+}
 _MOST_KEPT = 4  # a plain one, and one a family; with TensorFlow, one holds about 200 MB
 _EXIT_SECONDS = 10  # to kill a large tree of processes and remove its files
 
@@ -51,13 +58,15 @@ def worker_environment(
     # Coverage's tracer would start in the worker, and its data would count as the scenario's.
     measuring = ("COV_CORE_", "COVERAGE_PROCESS_")
     environment = {name: value for name, value in base.items() if not name.startswith(measuring)}
-    environment.setdefault("PYTHONHASHSEED", "0")
+    environment = _UNLESS_CHOSEN | environment
     environment["PYTHONUNBUFFERED"] = "1"  # a crash must not lose the last lines
     if not _is_free_threaded(python):  # which starts with no allocator but its own
         environment["PYTHONMALLOC"] = "malloc"  # so that the heap counts Python's objects
     environment |= overrides
     tunables = [_SMALL_THREAD_CACHES, environment.get("GLIBC_TUNABLES")]
     environment["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
+    options = [_NO_THREAD_CACHES, environment.get("MALLOC_CONF")]
+    environment["MALLOC_CONF"] = ",".join(filter(None, options))
     return environment
 
 

@@ -82,7 +82,8 @@ class Run:
         }
         try:
             self._control.send("start", **start)
-            tree = ProcessTree(self._control.receive()["pid"], reaper=launcher.process.pid)
+            pid = self._control.receive()["pid"]
+            tree = ProcessTree(pid, reaper=launcher.process.pid, folder=str(self._folder))
             self.monitor = Monitor(name, settings, tree, self._progress, workers)
         except (ChannelClosedError, psutil.NoSuchProcess):
             self.close()

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any, Callable, Dict, List, NamedTuple, Optional
 
 from leakcheck.protocol import FAMILY_OF, Channel, Importing, lasting_variables, preloadable
+from leakcheck.worker.children import without_our_variables
 
 # Arrow's allocator starts this thread at import, and works on without it after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -136,7 +137,7 @@ class ImportGate:
                 self._channel.ask("imported")
 
     def _ask_leave(self, placeholder: ModuleType) -> None:
-        environment = lasting_variables(os.environ)
+        environment = lasting_variables(without_our_variables(os.environ))
         stale = False
         if self._loaded:
             ours = self._loaded.modules.get(placeholder.__name__, placeholder).__spec__

@@ -24,7 +24,7 @@ from leakcheck.protocol import (
     Start,
     Warned,
 )
-from leakcheck.worker import fixtures, host_plugins, packages, preload, scenario
+from leakcheck.worker import children, fixtures, host_plugins, packages, preload, scenario
 from leakcheck.worker.leak import Leak
 
 # The plugins behind these also have fixtures, so they stay loaded with their options undone.
@@ -222,6 +222,7 @@ def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
     folder = request["folder"]
     preload.replace_environment(dict(request["environment"], TMPDIR=request["tmpdir"]))
     tempfile.tempdir = None
+    children.follow(folder)
     # Given any warning option, pytest would stop showing deprecations.
     sys.warnoptions = [option for option in sys.warnoptions if option != QUIET_TRACKERS]
     os.chdir(request["cwd"])
