@@ -1,4 +1,4 @@
-# Proves each week that the leaks in docs/versions.md are still found on the releases that had them.
+# Proves each week that the leaks in docs/old-releases.md are still found on those releases.
 name: versions
 
 on:
