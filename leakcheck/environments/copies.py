@@ -56,6 +56,7 @@ def conflicts(packages: Installed) -> dict[str, str]:
 
 class Copy(Installation):
     def run(self) -> None:
+        self._original = installed(own_sites())
         super().run()
         self.progress("linking the packages that stay")
         (target,) = sites_of(self.folder)
@@ -65,7 +66,7 @@ class Copy(Installation):
             shutil.rmtree(stub.parent)
         replaced = {
             path
-            for name, package in installed(own_sites()).items()
+            for name, package in self._original.items()
             if name not in kept or _is_overwritten(package, target)
             for path in _paths_of(package)
         }
@@ -74,7 +75,7 @@ class Copy(Installation):
 
     def _install(self) -> None:
         uv.run("venv", "--no-project", "--python", self.base.path, self.folder, locks=[self.lock])
-        sites, before = sites_of(self.folder), installed(own_sites())
+        sites, before = sites_of(self.folder), self._original
         for name, package in before.items():
             _write_stub(Path(sites[0]), name, package)
         lines = [each.line for each in self.wanted]

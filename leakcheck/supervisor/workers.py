@@ -1,5 +1,6 @@
 """Choosing how each scenario's worker is started: forked with its library loaded, or anew."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
@@ -7,7 +8,13 @@ from dataclasses import replace
 
 from leakcheck.protocol import QUIET_TRACKERS, Request, lasting_variables
 from leakcheck.settings import Settings
-from leakcheck.supervisor.launchers import Launchers, Preload, Recipe, worker_environment
+from leakcheck.supervisor.launchers import (
+    LaunchError,
+    Launchers,
+    Preload,
+    Recipe,
+    worker_environment,
+)
 from leakcheck.supervisor.run import Run
 
 
@@ -50,7 +57,8 @@ class Workers:
         """Once a worker has had to import a library itself, load it for the scenarios to come."""
         recipe = run.launcher.recipe
         if run.imported and recipe.reusable and run.imported.family not in self._unforkable:
-            self.launchers.get(replace(recipe, preload=run.imported))
+            with contextlib.suppress(LaunchError):  # the scenario that needs it will say why
+                self.launchers.get(replace(recipe, preload=run.imported))
 
     def _start(
         self,
