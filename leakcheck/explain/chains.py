@@ -1,5 +1,6 @@
 """The way from a name to the objects that pile up, as text."""
 
+import itertools
 import re
 
 from leakcheck.explain.findings import Holder, Step
@@ -29,6 +30,8 @@ def chain(holder: Holder, last: int | None = None) -> str:
         following = steps[depth + 1].label if depth + 1 < len(steps) else ""
         count = f"{holder.count:,} " if depth == holder.counted and holder.count > 1 else ""
         links.append(count + step.type + following.replace("…", " → …"))
+    runs = [(link, len(list(run))) for link, run in itertools.groupby(links)]
+    links = [text for link, n in runs for text in ([link] * n if n < 3 else [link, "…"])]
     if len(links) > _LONGEST_CHAIN:
         links[3:-4] = ["…"]
     return " → ".join(links) + (f" ({holder.array})" if holder.array and last is None else "")

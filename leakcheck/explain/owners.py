@@ -9,7 +9,7 @@ _ADVICE = {
     "graph": "each tensor keeps the autograd graph that made it: keep its .item() or .detach().",
     "shared": "each tensor is in shared memory, with a descriptor of its own: keep a .clone().",
     "closable": "close each one when you are done with it, and stop keeping it.",
-    "": "keep a copy of the values that you need, since a small object can pin a large buffer.",
+    "": "stop keeping them, or keep a copy of the values: a small object can pin a large buffer.",
 }
 
 

@@ -35,20 +35,15 @@ class Probe:
     interpret: Interpret | None = None  # adds words, whether or not this row gathered anything
 
 
-def counting(title: str, name: str, library: str, sentence: str, advice: str) -> Probe:
-    """The row for a probe that reports "counts". It runs if `library` allocates what stays."""
-
-    def applies(_: Explanation, found: Findings) -> bool:
-        places = [line.place for line in found.lines.lines if line.place] if found.lines else []
-        return any((place.inside or place.line).startswith(library + "/") for place in places)
+def counting(title: str, applies: Applies, name: str, sentence: str, advice: str) -> Probe:
+    """The row for a probe that reports "counts" of something that a library keeps."""
 
     def interpret(explanation: Explanation, found: Findings) -> None:
         for count in sorted(found.counts.get(name, ()), key=lambda count: -count.rate)[:1]:
             words = sentence.format(name=count.name, rate=how_many(count.rate))
             share = explanation.share_of_count(count.rate)
-            explanation.causes.append(
-                Cause(Rank.FRAMEWORK, share, words, advice, True, count.place)
-            )
+            place = count.place or found.busiest_place()
+            explanation.causes.append(Cause(Rank.FRAMEWORK, share, words, advice, True, place))
 
     return Probe(title, _GROWTH, applies, name, interpret)
 
@@ -80,6 +75,16 @@ def _outside_the_heap(_: Explanation, found: Findings) -> bool:
     return has_children or (found.result.signal != "heap" and found.result.signal in TABLE)
 
 
+def _jax_keeps_objects(_: Explanation, found: Findings) -> bool:
+    places = [line.place for line in found.lines.lines if line.place] if found.lines else []
+    return any((place.inside or place.line).startswith("jax/") for place in places)
+
+
+def _torch_may_keep_a_graph(explanation: Explanation, found: Findings) -> bool:
+    has_torch = "torch" in (found.result.environment or {}).get("packages", ())
+    return has_torch and not owners.likely(found) and _needs_stacks(explanation, found)
+
+
 def _not_held_by_the_user(explanation: Explanation, found: Findings) -> bool:
     is_open = found.result.signal not in COUNTS or not owners.likely(found)
     return is_open and _unreached(explanation, found) > 1 - EXPLAINED
@@ -104,8 +109,13 @@ def _has_dataset(explanation: Explanation, found: Findings) -> bool:
 
 
 def _needs_stacks(explanation: Explanation, found: Findings) -> bool:
-    is_bytes = found.result.signal in BYTE_SIGNALS
-    return is_bytes and not _is_named(explanation) and _is_partly_native(explanation, found)
+    cause, is_bytes = explanation.main_cause(), found.result.signal in BYTE_SIGNALS
+    has_line = cause is not None and cause.place is not None
+    return (
+        is_bytes
+        and not (_is_named(explanation) and has_line)
+        and _is_partly_native(explanation, found)
+    )
 
 
 def _is_unexplained(explanation: Explanation, found: Findings) -> bool:
@@ -157,10 +167,17 @@ PROBES = (
     Probe("Python objects", _GROWTH, _always, "growth.python", tensorflow_state.add),
     counting(
         "JAX's compilations",
+        _jax_keeps_objects,
         "jax_compilations.count",
-        "jax",
         "JAX recompiles {name}, {rate}, and keeps what it has compiled.",
         "pad the inputs to a few shapes, make each jax.jit once, and keep static arguments fixed.",
+    ),
+    counting(
+        "PyTorch's graphs",
+        _torch_may_keep_a_graph,
+        "torch_graphs.count",
+        "The autograd graph behind {name} is never freed, and gains nodes, {rate}.",
+        "use .detach() or .item() on what you carry from one step to the next.",
     ),
     Probe(_ALL_ROOTS, _GROWTH, _not_held_by_the_user, "growth.all_roots"),
     Probe(

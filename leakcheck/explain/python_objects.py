@@ -11,7 +11,8 @@ from leakcheck.explain.findings import Findings, Holder, Lines, Place
 from leakcheck.signals import BYTE_SIGNALS
 
 _SAME_SIZE = 3.0  # a line and a holder within this factor of each other are taken as one thing
-_LIBRARY_ADVICE = "make this call once, outside the loop, or use the library's way to undo it."
+_CALLBACKS = ("method", "function", "partial")
+_LIBRARY_ADVICE = "close, remove or clear what this line makes, or make it once outside the loop."
 
 
 def has_searched_all(found: Findings) -> bool:
@@ -99,8 +100,18 @@ def _cause(explanation: Explanation, holder: Holder, found: Findings) -> Cause |
         rank, sentence = Rank.LOST, f"At the peak, a temporary {chain(holder)} holds {size}"
     elif not holder.steps[0].label and not has_searched_all(found):
         return None
+    elif not holder.steps[0].label and holder.steps[0].type in _CALLBACKS:
+        sentence = (
+            f"Callbacks stay registered in native code, as atexit's do: {chain(holder)}, {size}"
+        )
+        advice = "unregister each when done, or register one that does not refer to your object."
     elif not holder.steps[0].label:
-        sentence = f"No Python name reaches {chain(holder)}, so native code holds it: {size}"
+        # One object can also be on the interpreter's stack, such as the subject of a `with`.
+        keeper = "a running statement or native code" if holder.counted else "native code"
+        sentence = f"No Python name reaches {chain(holder)}, so {keeper} holds it: {size}"
+    elif any(step.type == "traceback" for step in holder.steps):
+        sentence = f"{chain(holder)}: a traceback keeps its frames and their variables, {size}"
+        advice = "keep an exception's text instead of the exception, and raise a new one each time."
     elif holder.is_slice:
         sentence = f"{chain(holder)}: views keep the whole arrays behind them, {size}"
         advice = "keep a .copy() of the slice."

@@ -17,6 +17,7 @@ PYTHON = {
     "headers_that_the_loops_iterator_keeps": ["members().archive → TarFile.members → list"],
     "objects_that_own_descriptors": ["Open files", "connections → list → ", "1 every 4"],
     "a_child_and_its_parent_grow": ["child process images", "Separately: ", "`duplicate("],
+    "loss_that_keeps_its_graph": ["`total = total + ", "autograd graph behind `total`", "3 an it"],
     "mock": ["writer.log", "is a mock"],
     "cycle": ["Sample → list → Sample"],
     "cycle_through_an_object_array": ["ndarray → dict → ndarray", "object array"],

@@ -135,3 +135,23 @@ def test_small_objects_from_an_extension_may_own_the_bytes_and_plain_ones_do_not
 
     assert "kept → list → 301 Compress gains 1 an iteration" in summary("zlib.compressobj()")
     assert "kept" not in summary("step / 2")
+
+
+def test_callbacks_in_a_native_registry_are_called_that(tmp_path):
+    step = "atexit.register(functools.partial(len, bytes(1000)))"
+    found = explained(tmp_path, "import atexit, functools", step)
+    assert "Callbacks stay registered" in found["summary"] and "unregister" in found["advice"]
+
+
+def test_kept_exceptions_are_said_to_keep_their_frames(tmp_path):
+    definitions = """
+        errors = []
+        def parse():
+            try:
+                record = bytes(1000)
+                raise ValueError
+            except ValueError as error:
+                errors.append(error)
+    """
+    summary = explained(tmp_path, definitions, "parse()", slope=1500)["summary"]
+    assert summary.startswith("errors → list → 301 ValueError") and "keeps its frames" in summary

@@ -174,6 +174,10 @@ def collector_off() -> Iterator[None]:
             gc.enable()
 
 
+def users_variables(places: Places) -> Iterator[Tuple[str, Any]]:
+    return _names(list(_running_frames()), list(module_namespaces().values()), places, users=True)
+
+
 def _is_generator(thing: Any) -> bool:
     return type(thing) is types.GeneratorType
 

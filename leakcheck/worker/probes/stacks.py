@@ -21,6 +21,7 @@ _PLUMBING = re.compile(
     r"|allocate_|^(std|__gnu_cxx|absl|pybind11|Eigen|memray|google::protobuf)::|^<unknown>|^_*start"
     r"|^_*clone|^__libc|^PyDataMem|^PyArray_(NewFromDescr|NewLikeArray|Empty|Zeros)|^_?npy_alloc"
     r"|^tensorflow::(Tensor::Tensor|core::Arena::|\w*Buffer)|PThread::|WorkQueue|^H5(MM|FL)_|^$"
+    r"|^c10::(impl::|alloc_cpu|Dispatcher|KernelFunction)|^at::(_ops|detail)::"
 )
 _INTERPRETER = re.compile(r"^_?Py(?!Array|UFunc|Imaging)")
 _INTERPRETER_SOURCE = re.compile(r"(^|/)(Objects|Python|Include|Modules|Programs|Parser)/")

@@ -105,6 +105,14 @@ def test_headers_that_the_loops_iterator_keeps(leak, tmp_path):
         pass
 
 
+@pytest.mark.leak(iterations=1500)
+def test_loss_that_keeps_its_graph(leak):
+    torch = pytest.importorskip("torch")
+    weights, total = torch.ones(8, requires_grad=True), 0
+    for _ in leak.loop():
+        total = total + (weights * weights).sum()
+
+
 def test_mock(leak):
     writer = types.SimpleNamespace(log=mock.Mock())
     for _ in leak.loop():
