@@ -77,6 +77,15 @@ class Objects(Struct):
     holders: list[Holder]
 
 
+class Child(Struct):
+    """What a search found inside one child process."""
+
+    name: str
+    share: float  # of all the children's growth
+    objects: Objects
+    lines: Lines
+
+
 class Lost(Struct):
     """The objects in the heap that the collector does not track, by type."""
 
@@ -129,6 +138,8 @@ class Findings:
     objects: Objects | None = None
     rare_objects: Objects | None = None
     lines: Lines | None = None
+    children: list[Child] = field(default_factory=list)
+    inherited: list[Holder] = field(default_factory=list)  # the largest containers
     lost: Lost | None = None
     stacks: Stacks | None = None
     system: dict[str, list[Count]] = field(default_factory=dict)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from leakcheck.explain import (
     allocator,
+    beyond_malloc,
+    children,
     native,
     owners,
     pipeline,
@@ -164,6 +166,18 @@ _ALL_ROOTS = "objects that libraries hold"
 PROBES = (
     Probe("counter", _GROWTH, _always, None, _add_counter),
     Probe(_SYSTEM, _GROWTH, _outside_the_heap, "growth.system", system.add),
+    Probe("objects in children", _GROWTH, children.grow, "in_children.search", children.add_heap),
+    Probe(
+        "copied pages", _GROWTH + _PEAK, children.copy, "in_children.inherited", children.add_copies
+    ),
+    Probe(
+        "files in RAM",
+        _GROWTH,
+        beyond_malloc.files_grow,
+        beyond_malloc.FILES_PROBE,
+        beyond_malloc.add_files,
+    ),
+    Probe("address space", _GROWTH, _always, None, beyond_malloc.add_address_space),
     Probe("Python objects", _GROWTH, _always, "growth.python", tensorflow_state.add),
     counting(
         "JAX's compilations",

@@ -24,11 +24,15 @@ _BYTES = {
 
 
 def in_children(found: Findings) -> float:
-    return sum(row.rate for row in found.system.get("child_bytes", ()))
+    resident = sum(row.rate for row in found.system.get("child_bytes", ()))
+    return max(resident, found.slope_of("child_heap")) + found.slope_of("copied")
 
 
 def outside_bytes(found: Findings) -> float:
-    return sum(row.rate for topic in _BYTES for row in found.system.get(topic, ()))
+    mapped = (
+        row for topic in _BYTES.keys() - {"child_bytes"} for row in found.system.get(topic, ())
+    )
+    return in_children(found) + max(sum(row.rate for row in mapped), found.slope_of("tmpfs"))
 
 
 def _cause(rank: Rank, share: float, sentence: str, advice: str, found: Findings) -> Cause:

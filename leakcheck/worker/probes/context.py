@@ -24,6 +24,7 @@ class ProbeContext:
         self.plan: Message = request["probe"]
         self.folder: str = request["folder"]
         self.period: Optional[int] = self.plan.get("period")
+        self.main_file: str = request["path"]
         self.places = Places(request["path"], [self, scenario])
 
     def report(self, topic: str, data: Any) -> None:

@@ -42,6 +42,15 @@ class Baseline:
         return dict(found, is_complete=is_complete, has_all_roots=rounds == ROUNDS)
 
 
+def largest(places: Places, seconds: float) -> List[Message]:
+    """The containers whose items take the most memory now."""
+    with collector_off():
+        census = Census(places, True, seconds)
+        many = (path for path in census.paths.values() if path.parent and path.count > 1)
+        paths = sorted(many, key=lambda path: -path.size)[:_MOST_ROWS]
+        return [_describe(p.parent, [Grown(p, p.count, p.size)], census, 1) for p in paths]
+
+
 def _compare(
     after: Census, before: Dict[int, Tuple[float, float, str, int]], rounds: int, iterations: int
 ) -> Message:

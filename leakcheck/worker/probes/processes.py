@@ -9,10 +9,10 @@ from collections import Counter
 from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
 
 from leakcheck.protocol import Message
+from leakcheck.worker import proc
 from leakcheck.worker.probes.context import CannotProbeError
 
 _MAPPING = re.compile(r"^[0-9a-f]+-[0-9a-f]+ (\S+) \S+ \S+ \S+ *(.*)\n((?:[A-Z].*\n)+)", re.M)
-_RESIDENT = re.compile(r"^Rss(?:Anon|Shmem):\s*(\d+)", re.M)
 _SHARED_MEMORY = ("/dev/zero", "/dev/shm/", "/memfd:", "/SYSV")
 _MOST_ROWS = 6
 
@@ -28,23 +28,14 @@ class Entry(NamedTuple):
 Inventory = Dict[Tuple[str, str], Entry]  # by topic and pattern, each with one name as an example
 
 
-def _read(path: str) -> str:
-    """Empty if the process or thread has just ended."""
-    with contextlib.suppress(OSError), open(path, errors="replace") as file:
-        return file.read()
-    return ""
-
-
-def _list(path: str) -> List[str]:
-    with contextlib.suppress(OSError):
-        return os.listdir(path)
-    return []
+def _read(pid: proc.Pid, name: str) -> str:
+    return proc.read(pid, name).decode(errors="replace")
 
 
 def descendants() -> List[int]:
     parents = {}
-    for name in filter(str.isdigit, _list("/proc")):
-        fields = _read(f"/proc/{name}/stat").rpartition(") ")[2].split()
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        fields = proc.stat_fields(name)
         if fields:
             parents[int(name)] = int(fields[1])
     family = [os.getpid()]
@@ -54,7 +45,7 @@ def descendants() -> List[int]:
 
 
 def resident_bytes(pid: int) -> int:
-    return 1024 * sum(map(int, _RESIDENT.findall(_read(f"/proc/{pid}/status"))))
+    return proc.status(pid).anonymous
 
 
 def inventory() -> Inventory:
@@ -85,15 +76,15 @@ def _entries() -> Iterator[Entry]:
     yield from _threads()
     yield from _mappings()
     for pid in descendants():
-        name = _process_name(pid)
+        name = process_name(pid)
         yield Entry("children", name, 1)
         yield Entry("child_bytes", f"{name} (pid {pid})", resident_bytes(pid))
         yield from _files(pid, f", in the child {name}")
-        yield Entry("threads", f"in the child {name}", len(_list(f"/proc/{pid}/task")), True)
+        yield Entry("threads", f"in the child {name}", len(proc.entries(pid, "task")), True)
 
 
 def _files(pid: int, where: str) -> Iterator[Entry]:
-    for descriptor in _list(f"/proc/{pid}/fd"):
+    for descriptor in proc.entries(pid, "fd"):
         with contextlib.suppress(OSError):
             yield Entry("fds", os.readlink(f"/proc/{pid}/fd/{descriptor}") + where, 1, bool(where))
 
@@ -104,16 +95,16 @@ def _threads() -> Iterator[Entry]:
         target = getattr(getattr(thread, "_target", None), "__name__", "")
         named = target in thread.name
         yield Entry("threads", thread.name if named else f"{thread.name} ({target})", 1)
-    others = [task for task in _list("/proc/self/task") if int(task) not in pythons]
-    names = Counter(_read(f"/proc/self/task/{task}/comm").strip() for task in others)
+    others = [task for task in proc.entries("self", "task") if int(task) not in pythons]
+    names = Counter(_read("self", f"task/{task}/comm").strip() for task in others)
     if None in pythons:  # before Python 3.8; its threads have the process's name
-        del names[_read("/proc/self/comm").strip()]
+        del names[_read("self", "comm").strip()]
     for name, count in names.items():
         yield Entry("threads", f"{name} (native)", count, is_native=True)
 
 
 def _mappings() -> Iterator[Entry]:
-    for mode, path, fields in _MAPPING.findall(_read("/proc/self/smaps")):
+    for mode, path, fields in _MAPPING.findall(_read("self", "smaps")):
         sizes = dict(re.findall(r"^(Rss|Anonymous):\s*(\d+)", fields, re.M))
         if path.startswith(_SHARED_MEMORY):
             name = "anonymous" if path.startswith("/dev/zero") else path
@@ -124,15 +115,15 @@ def _mappings() -> Iterator[Entry]:
             yield Entry("mappings", path or f"anonymous, {mode}", 1)
 
 
-def _process_name(pid: int) -> str:
+def process_name(pid: int) -> str:
     # Not active_children(), which would reap the zombies that are to be counted.
     children: Any = getattr(sys.modules.get("multiprocessing.process"), "_children", ())
     named = [child.name for child in list(children) if child.pid == pid]
-    state = _read(f"/proc/{pid}/stat").rpartition(") ")[2][:1]
-    command = _read(f"/proc/{pid}/cmdline")
-    if command == _read("/proc/self/cmdline"):
+    state = _read(pid, "stat").rpartition(") ")[2][:1]
+    command = _read(pid, "cmdline")
+    if command == _read("self", "cmdline"):
         command = "a fork of the test"
     name = named[0] if named else command.replace("\0", " ").strip()[:100]
     if state == "Z":
-        return (name or _read(f"/proc/{pid}/comm").strip()) + ", ended but never waited for"
+        return (name or _read(pid, "comm").strip()) + ", ended but never waited for"
     return str(name)

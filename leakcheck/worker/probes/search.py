@@ -1,6 +1,7 @@
 """Finds what holds the Python objects that a running loop keeps, and the lines that make them."""
 
 import gc
+import tempfile
 import tracemalloc
 from typing import Iterable
 
@@ -29,9 +30,13 @@ class HolderSearch:
         self._drop_garbage()
         snapshot = tracemalloc.take_snapshot()
         tracemalloc.stop()
+        with tempfile.NamedTemporaryFile() as traces:  # where its own objects are not counted
+            snapshot.dump(traces.name)
+            del snapshot
+            objects = self._baseline.growth(self._iterations)  # before sources are read for lines
+            snapshot = tracemalloc.Snapshot.load(traces.name)
         found = lines.compare(None, snapshot, self._iterations, self._places)
-        del snapshot
-        return {"objects": self._baseline.growth(self._iterations), "lines": found}
+        return {"objects": objects, "lines": found}
 
     def _drop_garbage(self) -> None:
         if self._collect:
