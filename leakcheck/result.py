@@ -1,11 +1,45 @@
 """What is known about one scenario. Its fields are the keys of an entry in the JSON file."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any
+from typing import Any, TypedDict
 
 from leakcheck.verdicts import FAILING, Verdict
 
 FAILING_VERDICTS = FAILING
+
+
+class Forecast(TypedDict):
+    level: float | None  # above the loop's start, at which memory will level off
+    iteration: int | None  # at which it will get there
+    holder: str | None  # the buffer that is filling, if one states its capacity
+    filling_rate: float | None  # its bytes an iteration, which are no part of `slope`
+    seconds_to_limit: float | None  # until growth that will not level off has taken `memory`
+    memory: float | None
+    endless_rate: float | None  # that growth: the faster of `slope` and RSS
+
+
+class GrowingHolder(TypedDict):
+    """A container that holds much of a leak."""
+
+    name: str
+    kind: str
+    items: float  # gained in an iteration, as are its `bytes`
+    bytes: float
+    has_growing_items: bool
+    obstacle: str | None  # why it states no capacity, if it may well have one
+
+
+class StageRow(TypedDict):
+    stage: str
+    now: float | None
+    full: float | None
+    text: str
+
+
+class StageTable(TypedDict):
+    stages: list[StageRow]
+    total: float | None
+    advice: str | None
 
 
 @dataclass(repr=False)
@@ -30,6 +64,9 @@ class Result:
     limit: float | None = None
     resolution: float | None = None
     level: float | None = None  # how far memory rose before it levelled off
+    forecast: Forecast | None = None
+    holders: list[GrowingHolder] = field(default_factory=list)
+    footprint: StageTable | None = None
     epoch_slope: float | None = None  # growth within an epoch that is freed at its end
     epoch_growth: float | None = None  # a leak's size, where it comes once an epoch
     epoch_part: str | None = None  # of a Keras epoch, in which a leak grows

@@ -30,6 +30,7 @@ class Settings:
     max_seconds: float | None = None  # only the default may stretch
     timeout: float = 300.0
     max_memory: float | None = None
+    memory: float | None = None  # of the real job's machine; only forecasts use it
     signals: tuple[str, ...] = SIGNALS
     gc: str = "collect"
     fixtures: str = "once"
@@ -40,6 +41,7 @@ class Settings:
     source: str | None = None
     strict: bool = False
     explain_command: str | None = None  # to suggest after a failure
+    shows_stages: bool = False  # look up the tf.data stage table after the verdict
     baseline: Result | None = None
 
     @property
@@ -132,6 +134,7 @@ Form = tuple[Callable[[object], Any], str]
 RATE: Form = (units.parse_rate, "bytes an iteration (64, '1 KiB') or by time ('50 MB/h')")
 SIZE: Form = (units.parse_size, "a size (300_000_000, '300 MB', '1.5 GiB')")
 INPUT_SIZE: Form = (_positive(units.parse_size), "an array, a tensor or a number of bytes")
+MACHINE_SIZE: Form = (_positive(units.parse_size), "a size ('16 GB', '64 GiB')")
 MULTIPLE: Form = (units.parse_multiple, "a multiple of the input's size (2.2)")
 POSITIVE_COUNT: Form = (_positive(_count), "a whole number above 0 (2000, '10,000')")
 SWITCH: Form = (_switch, "true or false")
