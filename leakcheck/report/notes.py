@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from leakcheck import malloc_settings
 from leakcheck.analysis.judgement import Doubt, Judgement
 from leakcheck.analysis.model import Budget
 from leakcheck.protocol import Message
@@ -10,7 +11,7 @@ from leakcheck.settings import Settings
 from leakcheck.signals import COUNTS
 from leakcheck.units import format_size, suggested_seconds
 
-_PINNING = 4  # times the leak; the free space of a healthy threaded pipeline creeps by less
+_MUCH_FREE = 4  # times the leak; the free space of a healthy threaded pipeline creeps by less
 _MUCH_GARBAGE = 10e6  # cycles of plain objects come to a few hundred KB between collections
 _SHORT_EPOCH = 50  # steps, to suggest: enough to fill a prefetch, and three take seconds
 _EPOCHS_TO_SPARE = 6  # that a suggested epoch leaves room for
@@ -33,16 +34,16 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             "if so, set warmup to the iterations that it takes, and allow time for them"
         )
     free = judgement.fits.get("free")
-    if judgement.verdict == "leak" and free and free.low > _PINNING * (result.slope or 0) > 0:
+    if judgement.verdict == "leak" and free and free.low > _MUCH_FREE * (result.slope or 0) > 0:
         yield (
-            f"RSS grows much faster, {format_size(result.rss_slope or 0)} an iteration: the blocks "
-            "that are lost pin free space around them, which malloc cannot reuse or give back"
+            f"separately, fragmentation leaves {format_size(free.slope)} an iteration free inside "
+            f"malloc, and may go on without the leak. If it does, {malloc_settings.ADVICE}"
         )
     if judgement.verdict == "fragmentation":
         yield (
             f"RSS grows {format_size(result.rss_slope or 0)} an iteration, all of it free space "
-            "inside malloc: nothing is lost, but the machine can still run out. Try "
-            "MALLOC_ARENA_MAX=2, MALLOC_MMAP_THRESHOLD_=65536, or tcmalloc or jemalloc"
+            "inside malloc: nothing is lost, but the machine can still run out. To cure it, "
+            + malloc_settings.ADVICE
         )
     if judgement.verdict == "inconclusive":
         yield _how_to_conclude(judgement, budget)
