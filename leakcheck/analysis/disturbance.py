@@ -49,7 +49,9 @@ class Thaws:
         if is_early or last.iteration < self._next or "heap" not in last.values:
             return None
         middle = next(s for s in reversed(evidence.samples) if s.iteration <= last.iteration / 2)
-        rise = last.values["heap"] - middle.values["heap"]
+        # Only the worker is thawed, which copies each page of objects that it shares with a fork.
+        before, now = (s.values["heap"] - s.values.get("child_heap", 0) for s in (middle, last))
+        rise = now - before
         if rise <= max(evidence.limit * (last.iteration - middle.iteration), th.DRAINED_BYTES):
             return None
         self._next = th.THAW_SPACING * last.iteration
