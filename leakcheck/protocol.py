@@ -63,6 +63,7 @@ class Request(TypedDict):
     markers: List[str]
     options: Dict[str, Any]  # these replace the worker's own
     host_options: Dict[str, Any]  # these stand in where it has none
+    host_ini: Dict[str, Any]  # and these for its ini keys
     host_flags: Dict[str, str]  # the option that each flag sets
     probe: Optional[Message]
 

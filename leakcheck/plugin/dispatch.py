@@ -172,6 +172,14 @@ class Dispatcher:
         if any(self._imports.likely(other) == imported for other in soon):
             self.workers.warm_up(item.run)
 
+    @cached_property
+    def _ini_values(self) -> dict[str, Any]:
+        values = {}
+        for name in self._config._parser._inidict:
+            with contextlib.suppress(TypeError, ValueError, pytest.UsageError):
+                values[name] = self._config.getini(name)
+        return {name: value for name, value in values.items() if _is_plain(value)}
+
     def _request_for(self, item: ScenarioItem) -> Request:
         return self._request(item.path, names_in_file(item.original or item))
 
@@ -192,6 +200,7 @@ class Dispatcher:
             "markers": config.getini("markers"),
             "options": {} if seed is None else {"randomly_seed": seed},
             "host_options": {k: v for k, v in vars(config.option).items() if _is_plain(v)},
+            "host_ini": self._ini_values,
             "host_flags": {flag: option.dest for option in declared for flag in option.names()},
             "probe": None,
         }

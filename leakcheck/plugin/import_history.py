@@ -1,12 +1,15 @@
 """What earlier workers really imported, as a guide to what the next will."""
 
+import sys
+
 import pytest
 
 from leakcheck.plugin.item import ScenarioItem
 from leakcheck.plugin.prediction import BY_NAME, Prediction
 from leakcheck.supervisor.launchers import Preload
 
-_IN_EVERY_STACK = {"leakcheck", "pytest", "_pytest", "pluggy", "importlib", "runpy"}
+# These may be on the stack of any import, and say nothing about it.
+_GO_BETWEENS = {"leakcheck", "pytest", "_pytest", "pluggy", *sys.stdlib_module_names}
 _Key = tuple[object, ...]
 
 
@@ -25,7 +28,7 @@ class ImportHistory:
         return None if prediction.sets_variables else prediction.library
 
     def record(self, item: ScenarioItem, imported: Preload) -> None:
-        for key in self._keys(item, set(imported.via) - _IN_EVERY_STACK):
+        for key in self._keys(item, set(imported.via) - _GO_BETWEENS):
             self._led_to[key] = imported if self._led_to.get(key, imported) == imported else None
 
     def _keys(self, item: ScenarioItem, packages: set[str]) -> list[_Key]:
@@ -36,10 +39,9 @@ class ImportHistory:
             shared.append(())
         else:
             shared += [(clue,) for clue in prediction.clues if clue in packages - {BY_NAME}]
+            shared.append((item.path,))
             if BY_NAME in prediction.clues:
-                shared += [(item.path, BY_NAME), (BY_NAME,)]
-            elif item.original is None:  # only another interpreter can read its code
-                shared.append((item.path,))
+                shared.append((BY_NAME,))
         return [(*key, prediction.library, prediction.sets_variables) for key in shared]
 
     def _prediction(self, item: ScenarioItem) -> Prediction:

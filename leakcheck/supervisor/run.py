@@ -199,6 +199,8 @@ class Run:
             self.stage = "teardown"
 
     def _consider_restart(self, importing: Importing) -> None:
+        if self.restart:
+            return  # it has swallowed our interrupt, and is spoilt whatever it does next
         self.imported = Preload(importing["library"], importing["environment"], importing["via"])
         # Until set-up, only the test's module has run, which pytest imports often anyway.
         wasteful = self.stage == "start" and not self.launcher.has_library

@@ -3,9 +3,11 @@
 PYTEST_DONT_REWRITE
 """
 
-from typing import Any, Dict
+from typing import Any
 
 import pytest
+
+from leakcheck.protocol import Request
 
 # These act on the whole run, so they belong to the host alone.
 NAMES = (
@@ -26,11 +28,14 @@ def cov() -> None:
     """pytest-cov's, as it is without --cov."""
 
 
-def lend_options(config: Any, values: Dict[str, Any], flags: Dict[str, str]) -> None:
-    """Let a conftest read the host's `values` of options that no plugin here has declared."""
-    for name, value in values.items():
+def lend_options(config: Any, request: Request) -> None:
+    """Let a conftest read the host's options and ini keys that no plugin here has declared."""
+    for name, value in request["host_options"].items():
         vars(config.option).setdefault(name, value)
-    getoption = config.getoption
+    for name, value in request["host_ini"].items():
+        if name not in config._parser._inidict:
+            config._inicache[name] = value
+    getoption, flags = config.getoption, request["host_flags"]
     config.getoption = lambda name, *args, **kwargs: getoption(
         flags.get(name, name), *args, **kwargs
     )

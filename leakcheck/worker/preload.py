@@ -14,7 +14,7 @@ import sys
 import time
 import traceback
 from types import ModuleType
-from typing import Any, Callable, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional
 
 from leakcheck.protocol import FAMILY_OF, Channel, Importing, lasting_variables, preloadable
 from leakcheck.worker.children import without_our_variables
@@ -23,6 +23,10 @@ from leakcheck.worker.children import without_our_variables
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 # A thread that has been joined stays listed in /proc for a moment, longer on a busy machine.
 _THREAD_EXIT_SECONDS = 0.5
+
+
+class GivingWay(KeyboardInterrupt):
+    """pytest tears down after it, and an `except Exception` around an import lets it pass."""
 
 
 class Loaded(NamedTuple):
@@ -89,18 +93,21 @@ def _other_threads() -> List[str]:
 class ImportGate:
     """A finder and loader that sees the first import of a preloadable library."""
 
-    def __init__(
-        self, channel: Channel, loaded: Optional[Loaded], abandon: Callable[[], None]
-    ) -> None:
+    def __init__(self, channel: Channel, loaded: Optional[Loaded]) -> None:
         self._channel = channel
         self._loaded = loaded
-        self._abandon = abandon
         self._pid = os.getpid()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        if self._loaded and "numpy.random" in sys.modules:
-            sys.modules["numpy.random"].seed()  # or every worker would draw the same numbers
+        if self._loaded:  # or every worker would draw the same numbers
+            torch = self._loaded.modules.get("torch")
+            for source in (
+                sys.modules.get("numpy.random"),
+                getattr(torch, "default_generator", None),
+            ):
+                if source is not None:
+                    source.seed()
 
     def find_spec(
         self, name: str, path: Any = None, target: Any = None
@@ -128,8 +135,6 @@ class ImportGate:
         if self._loaded:
             sys.modules.update(self._loaded.modules)
             os.environ.update(self._loaded.changes)
-            if "torch" in self._loaded.modules:
-                self._loaded.modules["torch"].default_generator.seed()  # as NumPy's above
         try:
             _import_quickly(name)
         finally:
@@ -151,4 +156,4 @@ class ImportGate:
             library=placeholder.__name__, environment=environment, via=sorted(via), stale=stale
         )
         if self._channel.ask("importing", **importing)["restart"]:
-            self._abandon()
+            raise GivingWay("leakcheck starts this scenario again in another worker")

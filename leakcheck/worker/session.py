@@ -103,7 +103,7 @@ class Worker:
         request = self._request
         config.args = [request["path"]]
         config._leakcheck_run_folder = request["run_folder"]
-        host_plugins.lend_options(config, request["host_options"], request["host_flags"])
+        host_plugins.lend_options(config, request)
         for name, value in {**_HOST_OPTIONS, **request["options"]}.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
@@ -209,10 +209,6 @@ def _describe(item: Any) -> ListedTest:
     }
 
 
-def _abandon() -> NoReturn:
-    pytest.exit("leakcheck starts this scenario again in another worker")
-
-
 def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
     pytest.fail("a worker has no terminal for breakpoint(); run with --leak-in-process")
@@ -235,7 +231,7 @@ def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
     if not os.environ.get("PYTHONBREAKPOINT"):
         sys.breakpointhook = _refuse_breakpoint
     channel = Channel.connect(request["endpoint"])
-    preload.ImportGate(channel, loaded, _abandon).install()
+    preload.ImportGate(channel, loaded).install()
     args = host_plugins.ARGS + request["args"]
     sys.argv = ["pytest", *request["args"]]
     plugins = [Worker(request, channel), fixtures, host_plugins, *scenario.PLUGINS]
@@ -252,6 +248,8 @@ def main(request: Start, loaded: Optional[preload.Loaded] = None) -> NoReturn:
         status = 0
     except ChannelClosedError:
         os.mkdir(os.path.join(request["folder"], "lost-channel"))
+    except preload.GivingWay:
+        status = 0  # from a conftest, before pytest's session could catch it
     except BaseException:
         traceback.print_exc()
     finally:

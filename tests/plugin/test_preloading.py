@@ -41,7 +41,11 @@ def test_by_a_path(path): runpy.run_path(path)
 
 def test_computed_first(): importlib.import_module("tcerid"[::-1])
 def test_computed_second(): importlib.import_module("wolfrosnet"[::-1])
-def test_computed_otherwise(): importlib.import_module("xaj"[::-1])
+def test_computed_otherwise():
+    try:
+        importlib.import_module("xaj"[::-1])
+    except Exception:
+        open("ran without it", "w").close()
 
 def test_installed_first(): import installed
 def test_installed_second(): import installed
@@ -49,6 +53,13 @@ def test_installed_second(): import installed
 def test_variable_first(): import flavoured
 def test_variable_second(): import flavoured
 def test_after_a_variable(): import direct
+"""
+
+METHODS = """
+class TestLoading:
+    def load(self): import direct
+    def test_method_first(self): self.load()
+    def test_method_second(self): self.load()
 """
 
 
@@ -64,6 +75,7 @@ def seen(shared_project):
     site = "user/lib/python{}.{}/site-packages".format(*sys.version_info)
     project.write("import tensorflow", f"{site}/installed.py")
     path = os.pathsep.join(str(project.folder / folder) for folder in ("libraries", site))
+    project.write(CHECK + METHODS, "test_methods.py")
     run = project.write(CHECK + SCENARIOS).run(
         PYTHONPATH=os.pathsep.join([path, os.environ.get("PYTHONPATH", "")]),
         PYTHONUSERBASE=str(project.folder / "user"),
@@ -81,7 +93,8 @@ def test_imports_that_the_code_shows_are_made_ahead(seen):
 
 
 @pytest.mark.parametrize(
-    ("kind", "flavour"), [("computed", None), ("installed", None), ("variable", "mint")]
+    ("kind", "flavour"),
+    [("computed", None), ("installed", None), ("method", None), ("variable", "mint")],
 )
 def test_the_rest_are_learnt_from_the_first_worker(seen, kind, flavour):
     assert seen[f"{kind}_first"] == f"tensorflow itself {flavour}"
@@ -90,6 +103,7 @@ def test_the_rest_are_learnt_from_the_first_worker(seen, kind, flavour):
 
 def test_only_a_wrong_guess_starts_again_and_it_never_sees_the_wrong_library(seen, shared_project):
     assert seen["computed_otherwise"] == "jax itself None"
+    assert not (shared_project.folder / "ran without it").exists()
     setups = (shared_project.folder / "setups").read_text().split()
     assert {name for name in setups if setups.count(name) > 1} == {"test_computed_otherwise"}
 

@@ -18,6 +18,7 @@ def test_block(leak):
 CONFTEST = """
 def pytest_configure(config):
     assert config.getoption("--cov") == [] and config.option.reruns == 0
+    assert config.getini("timeout") == "200"
 
 def pytest_timeout_cancel_timer(item):
     pass
@@ -71,7 +72,7 @@ def run(shared_project):
     long = shared_project.folder / "long"
     long /= "x" * max(74 - len(str(long)), 1)
     long.mkdir(parents=True)
-    ini = "[pytest]\nrequired_plugins = pytest-cov pytest-timeout pytest-leakcheck"
+    ini = "[pytest]\ntimeout = 200\nrequired_plugins = pytest-cov pytest-timeout pytest-leakcheck"
     shared_project.write(ini, "pytest.ini").write(CONFTEST, "conftest.py").write(SCENARIOS)
     return shared_project.run("-s", "--reruns=0", TMPDIR=str(long))
 
