@@ -18,7 +18,7 @@ from leakcheck.worker.children import calls, holes
 from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.heap import Heap
 
-_WORTH_COLLECTING = 256  # bytes of growth; a quarter of what the analysis can tell from none
+_WORTH_COLLECTING = 2048  # bytes of growth; less comes and goes with the task in hand
 
 _running: Optional["_Agent"] = None
 
@@ -107,16 +107,20 @@ class _Agent:
     def _read(self) -> Message:
         clear_type_cache()
         if gc.isenabled() and not self._heap.blindness:
-            # A collection can take 100 ms, and only a heap that has grown can hold new garbage.
-            live = self._heap.live_bytes()
-            if live > self._lowest + _WORTH_COLLECTING:
-                gc.collect()
-                self._lowest = self._heap.live_bytes()
-            else:
-                self._lowest = min(self._lowest, live)
+            self._drop_garbage()
         now = self._counters()
         own = {name: value - self._at_fork.get(name, 0) for name, value in now.items()}
         return {"counters": own, "inherited": self._at_fork.get("anonymous", 0)}
+
+    def _drop_garbage(self) -> None:
+        """A full collection can take 100 ms, and is needed only if the heap has grown."""
+        gc.collect(1)
+        live = self._heap.live_bytes()
+        if live > self._lowest + _WORTH_COLLECTING:
+            gc.collect()
+            self._lowest = self._heap.live_bytes()
+        else:
+            self._lowest = min(self._lowest, live)
 
     def _counters(self) -> Dict[str, int]:
         # A runtime that was started before a fork is not safe to call after it.
