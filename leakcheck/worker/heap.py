@@ -37,6 +37,7 @@ class Heap:
         if self._space:
             counters.update(_read_mappings(self._space, usage))
             if usage:
+                frameworks.settle()
                 counters.update(_read_pages(self._space, usage, objects, pools))
         elif usage:
             resident = importlib.import_module("psutil").Process().memory_info().rss

@@ -18,6 +18,7 @@ from leakcheck.worker.children import calls, holes
 from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.heap import Heap
 
+_SWITCH_SECONDS = 0.0001
 _WORTH_COLLECTING = 2048  # bytes of growth; less comes and goes with the task in hand
 
 _running: Optional["_Agent"] = None
@@ -78,8 +79,19 @@ class _Agent:
             while self._has_socket():
                 with self._accept() as connection, contextlib.suppress(Exception):
                     if calls.peer(connection).uid in (0, os.getuid()):
-                        channel = Channel(connection)
-                        channel.send("reply", **self._answer(channel.receive()))
+                        self._take_call(Channel(connection))
+
+    def _take_call(self, channel: Channel) -> None:
+        # A busy child takes Python's lock back at each of our system calls, for 5 ms by default.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        try:
+            request = channel.receive()
+            channel.send(calls.BEGUN)  # raises if the caller has given up, which saves the work
+            reply = self._answer(request)
+        finally:
+            sys.setswitchinterval(interval)
+        channel.send("reply", **reply)
 
     def _has_socket(self) -> bool:
         with contextlib.suppress(OSError):

@@ -5,13 +5,21 @@ import os
 import select
 import socket
 import struct
-from time import monotonic
 from typing import Dict, NamedTuple, Optional, Sequence
 
 from leakcheck.protocol import Channel, ChannelClosedError, Message, ProtocolError
 
+BEGUN = "begun"  # the message that comes before an agent's reply
+
 _AT_ONCE = 128  # connections, well within the usual limit of 1,024 descriptors
 _CREDENTIALS = struct.Struct("iII")
+
+
+class Patience(NamedTuple):
+    """The seconds to wait while nothing is heard from any agent."""
+
+    to_begin: float
+    to_finish: float
 
 
 class Peer(NamedTuple):
@@ -30,11 +38,8 @@ def peer(connection: socket.socket) -> Peer:
     return Peer(*_CREDENTIALS.unpack(packed))
 
 
-def ask(pids: Sequence[int], request: Message, patience: float) -> Dict[int, Optional[Message]]:
-    """Each agent's reply, or None if it was late. A process without an agent is left out.
-
-    The wait ends when no agent at all has replied for `patience` seconds.
-    """
+def ask(pids: Sequence[int], request: Message, patience: Patience) -> Dict[int, Optional[Message]]:
+    """Each agent's reply, or None if it was late. A process without an agent is left out."""
     replies: Dict[int, Optional[Message]] = {}
     for first in range(0, len(pids), _AT_ONCE):
         with contextlib.ExitStack() as stack:
@@ -56,23 +61,35 @@ def ask(pids: Sequence[int], request: Message, patience: float) -> Dict[int, Opt
     return replies
 
 
-def _gather(channels: Dict[int, Channel], patience: float) -> Dict[int, Optional[Message]]:
+def _gather(channels: Dict[int, Channel], patience: Patience) -> Dict[int, Optional[Message]]:
     replies: Dict[int, Optional[Message]] = dict.fromkeys(channels)
     waiting = {channel.fileno(): pid for pid, channel in channels.items()}
+    working = set()
     poller = select.poll()
     for descriptor in waiting:
         poller.register(descriptor, select.POLLIN)
-    heard = monotonic()
-    while waiting and monotonic() < heard + patience:
-        for descriptor, _ in poller.poll(max(heard + patience - monotonic(), 0) * 1000):
-            pid, heard = waiting[descriptor], monotonic()
+    while waiting:
+        ready = poller.poll(1000 * (patience.to_finish if working else patience.to_begin))
+        if not ready:
+            break
+        for descriptor, _ in ready:
+            pid = waiting[descriptor]
+            working.add(pid)
             try:
-                channels[pid].read_available()
-                if not channels[pid].has_message:
+                replies[pid] = _reply(channels[pid])
+                if replies[pid] is None:
                     continue
-                replies[pid] = channels[pid].receive()
             except (ChannelClosedError, ProtocolError):
                 del replies[pid]
             poller.unregister(descriptor)
-            del waiting[descriptor]
+            working.remove(waiting.pop(descriptor))
     return replies
+
+
+def _reply(channel: Channel) -> Optional[Message]:
+    channel.read_available()
+    while channel.has_message:
+        message = channel.receive()
+        if message["kind"] != BEGUN:
+            return message
+    return None

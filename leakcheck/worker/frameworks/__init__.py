@@ -16,13 +16,14 @@ class Framework(NamedTuple):
     device_bytes: Optional[Reader] = None  # live, on its devices
     pool_bytes: Optional[Reader] = None  # live, in main memory that is not malloc's
     pool_addresses: Optional[Reader] = None  # within the mappings that hold that
+    settle: Optional[Reader] = None  # is called before resident pages are counted
 
 
 TABLE = (
     Framework("tensorflow", device_bytes=tensorflow.device_bytes),
     Framework("torch", device_bytes=pytorch.device_bytes),
     Framework("jax", device_bytes=jax.device_bytes),
-    Framework("pyarrow", pool_bytes=arrow.pool_bytes, pool_addresses=arrow.pool_addresses),
+    Framework("pyarrow", None, arrow.pool_bytes, arrow.pool_addresses, arrow.settle),
 )
 
 
@@ -38,6 +39,10 @@ def pool_bytes() -> int:
 
 def pool_addresses() -> List[int]:
     return [address for addresses in _ask("pool_addresses") for address in addresses]
+
+
+def settle() -> None:
+    _ask("settle")
 
 
 def _ask(question: str) -> List[Any]:

@@ -11,6 +11,6 @@ def device_bytes(tf: Any) -> Optional[int]:
         return None
     devices = tf.config.list_logical_devices()
     accelerators = [device for device in devices if device.device_type != "CPU"]
-    # The CPUs share one allocator, and it keeps a count only with oneDNN.
+    # The CPUs share one allocator, and it counts only large tensors, and only with oneDNN.
     counted = accelerators or devices[:1]
     return sum(tf.config.experimental.get_memory_info(d.name)["current"] for d in counted)

@@ -10,15 +10,15 @@ from leakcheck.worker.probes.growth import warm_up
 from leakcheck.worker.probes.windows import Script, Window
 
 _MOST_SEARCHED = 3  # a pool's workers are alike, and each search takes a core for seconds
-_READING_SECONDS = 2.0
+_SECONDS_TO_BEGIN = 5.0
 
 
 def search(context: ProbeContext) -> Script:
     """Runs the search for a holder inside the children whose heaps grow fastest."""
     yield from warm_up(context)
-    before = _heaps()
+    before = _heaps(context)
     yield Window(context.plan["window"], context.plan["seconds"])
-    growth = {pid: size - before[pid] for pid, size in _heaps().items() if pid in before}
+    growth = {pid: size - before[pid] for pid, size in _heaps(context).items() if pid in before}
     growing = sorted((pid for pid in growth if growth[pid] > 0), key=lambda pid: -growth[pid])
     if not growing:
         raise CannotProbeError("no child both grew and lived through the probe's window")
@@ -40,13 +40,14 @@ def inherited(context: ProbeContext) -> Script:
     context.report("inherited", holders.largest(context.places, context.plan["census_seconds"]))
 
 
-def _heaps() -> Dict[int, int]:
-    replies = calls.ask(processes.descendants(), {"kind": "read"}, _READING_SECONDS)
-    return {pid: reply["counters"].get("heap", 0) for pid, reply in replies.items() if reply}
+def _heaps(context: ProbeContext) -> Dict[int, int]:
+    replies = _ask(context, processes.descendants(), {"kind": "read"})
+    return {pid: reply["counters"].get("heap", 0) for pid, reply in replies.items()}
 
 
 def _ask(context: ProbeContext, pids: List[int], request: Message) -> Dict[int, Message]:
-    replies = calls.ask(pids, request, 2 * context.plan["census_seconds"])
+    patience = calls.Patience(_SECONDS_TO_BEGIN, 3 * context.plan["census_seconds"])
+    replies = calls.ask(pids, request, patience)
     answered = {pid: reply for pid, reply in replies.items() if reply is not None}
     if not answered:
         raise CannotProbeError("the child that grows ended, or was too busy to be searched")
