@@ -31,6 +31,7 @@ class Resident:
 
     def __init__(self, root: psutil.Process, launcher: int | None) -> None:
         self._root, self._launcher = root, launcher
+        self.shared = 0  # the part of the last exact reading that is shared memory
         self._pace = Pace(_EXACT_SHARE)
         self._errors: dict[psutil.Process, int] = {}  # by how much each count is too high
         self._has_rollup = _LINUX and bool(proc.rollup("self"))
@@ -73,12 +74,14 @@ class Resident:
             in_root = pages["Anonymous"] + root.shared
             errors = {self._root: root.anonymous - in_root}
             counts = {child: proc.status(child.pid) for child in children}
-            shares = {child: _share(child, status) for child, status in counts.items()}
+            rollups = {child: _rollup(child, status) for child, status in counts.items()}
+            shares = {child: _proportional(found) for child, found in rollups.items()}
             if any(counted(child) < status.anonymous / 2 for child, status in counts.items()):
                 return None
-            total = in_root + sum(shares.values())
+            total, self.shared = in_root + sum(shares.values()), root.shared
             if total > in_root and "Pss_Anon" in pages:
                 total = max(_proportional(pages) + sum(shares.values()) + self._lent(), in_root)
+                self.shared = sum(found.get("Pss_Shmem", 0) for found in (pages, *rollups.values()))
         # The root is charged for all that it maps, and its children share the rest.
         scale = (total - in_root) / (sum(shares.values()) or 1)
         errors |= {c: counts[c].anonymous - int(scale * share) for c, share in shares.items()}
@@ -116,11 +119,10 @@ def _forked_from(child: psutil.Process) -> int | None:
     return int(fields[1]) if fields and proc.is_fork_without_exec(child.pid) else None
 
 
-def _share(child: psutil.Process, status: proc.Status) -> int:
+def _rollup(child: psutil.Process, status: proc.Status) -> dict[str, int]:
     if _borrows_address_space(child, status):
-        return 0
-    pages = proc.rollup(child.pid)
-    return _proportional(pages) if pages else status.anonymous  # a setuid program's are hidden
+        return {"Private_Dirty": 0}
+    return proc.rollup(child.pid) or {"Private_Dirty": status.anonymous}  # setuid hides it
 
 
 def _borrows_address_space(child: psutil.Process, status: proc.Status) -> bool:

@@ -9,6 +9,7 @@ import psutil
 from leakcheck.signals import OUTSIDE, RSS, TMPFS
 from leakcheck.supervisor import resident
 from leakcheck.supervisor.child_heaps import ChildHeaps
+from leakcheck.supervisor.in_flight import InFlight
 from leakcheck.supervisor.pacing import Pace
 from leakcheck.worker import proc
 from leakcheck.worker.ram_files import RamFiles
@@ -48,7 +49,7 @@ class ProcessTree:
         self._descendants: dict[int, psutil.Process] = {}
         self._resident = resident.Resident(self.root, reaper)
         self._child_heaps = ChildHeaps()
-        self._ram_files = RamFiles(folder)
+        self._ram_files, self._in_flight = RamFiles(folder), InFlight()
         self._children_pace, self._files_pace = Pace(_CHILDREN_SHARE), Pace(_FILES_SHARE)
         self._counts: dict[str, float] = {}
         self._files: dict[str, float] = {}
@@ -102,14 +103,16 @@ class ProcessTree:
         """Every signal, read now: from outside, from the children, and the worker's `counters`."""
         children = self.descendants()
         self._count(children)
-        self._weigh_files()
+        lasting = self._in_flight.lasting(self._weigh_files())
         self._child_heaps.refresh([child.pid for child in children] if _LINUX else [])
         rss = self.exact_rss()
-        values = {RSS.name: rss} | self._counts | self._files | counters
+        values = {RSS.name: rss} | self._counts | dict.fromkeys(self._files, lasting) | counters
         # The worker went by the kernel's running count, and knows nothing of its children.
         beyond_root = rss - resident.counted(self.root)
         if OUTSIDE.name in values:
             values[OUTSIDE.name] += beyond_root
+            if self._in_flight.most:  # then shared memory is left to `tmpfs`, which allows for it
+                values[OUTSIDE.name] -= self._resident.shared
         counts = {child.pid: resident.counted(child) for child in children}
         self._child_heaps.add_to(values, counts, beyond_root)
         return values
@@ -163,11 +166,12 @@ class ProcessTree:
             "children": len(children),
         }
 
-    def _weigh_files(self) -> None:
+    def _weigh_files(self) -> dict[str, int]:
         with self._files_pace.reading():
             sizes = self._ram_files.sizes({p.pid: n for p, n in self.descriptors.items()})
         if sizes or self._files:
-            self._files = {TMPFS.name: sum(sizes.values())}
+            self._files = {TMPFS.name: max(sum(sizes.values()) - self._in_flight.most, 0)}
+        return sizes
 
 
 def _threads_and_files(process: psutil.Process) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import os
 import select
 import socket
 import struct
-from typing import Dict, NamedTuple, Optional, Sequence
+from typing import Dict, NamedTuple, Optional, Sequence, Set
 
 from leakcheck.protocol import Channel, ChannelClosedError, Message, ProtocolError
 
@@ -64,7 +64,7 @@ def ask(pids: Sequence[int], request: Message, patience: Patience) -> Dict[int, 
 def _gather(channels: Dict[int, Channel], patience: Patience) -> Dict[int, Optional[Message]]:
     replies: Dict[int, Optional[Message]] = dict.fromkeys(channels)
     waiting = {channel.fileno(): pid for pid, channel in channels.items()}
-    working = set()
+    working: Set[int] = set()
     poller = select.poll()
     for descriptor in waiting:
         poller.register(descriptor, select.POLLIN)

@@ -1,0 +1,134 @@
+"""The live heap under each malloc, and the address space beside it."""
+
+import ctypes
+import ctypes.util
+import os
+import sys
+
+import pytest
+
+from leakcheck.worker import allocators
+
+SCENARIOS = """
+import ctypes, mmap, threading
+
+pytestmark = pytest.mark.leak(iterations=4000)
+
+def test_flat(leak):
+    for _ in leak.loop():
+        bytes(1000)
+
+def test_leaking(leak):
+    libc = ctypes.CDLL(None)
+    for _ in leak.loop():
+        libc.malloc(64)
+"""
+MAPPINGS = """
+def map_pages(size):
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long]
+    return lambda: libc.mmap(None, size, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+def test_untouched(leak):
+    reserve = map_pages(65536)
+    for _ in leak.loop():
+        reserve()
+
+def test_touched(leak):
+    reserve = map_pages(16384)
+    for _ in leak.loop():
+        ctypes.memset(reserve(), 1, 16384)
+
+def test_one_reservation(leak):
+    reserve = map_pages(1 << 30)
+    for step in leak.loop():
+        if step in (1, 3900):
+            reserve()
+
+@pytest.mark.leak(signals=["virtual"])
+def test_stacks_and_arenas(leak):
+    def wait():
+        data = bytes(10_000)
+        stop.wait()
+
+    stop = threading.Event()
+    for step in leak.loop():
+        if step % 100 == 0:
+            threading.Thread(target=wait).start()
+    stop.set()
+"""
+AS_MACOS = """
+import ctypes.util, psutil, numpy, sysconfig
+sysconfig.get_config_vars()
+sys.platform = "darwin"
+"""
+
+
+def assert_counts_the_heap(run):
+    flat, leaking = run["test_flat"], run["test_leaking"]
+    assert (flat["verdict"], leaking["verdict"], leaking["signal"]) == ("flat", "leak", "heap")
+    assert flat["resolution"] < 100
+    assert 60 <= leaking["slope"] <= 84  # glibc adds a header
+
+
+@pytest.fixture(scope="module")
+def run(shared_project):
+    return shared_project.write(SCENARIOS + MAPPINGS).run()
+
+
+def test_untouched_mappings_are_a_leak_of_address_space(run):
+    entry = run["test_untouched"]
+    assert (entry["verdict"], entry["signal"]) == ("leak", "virtual")
+    assert entry["slope"] == pytest.approx(65536, rel=0.01)
+
+
+def test_touched_mappings_are_a_leak_of_memory_and_count_once(run):
+    entry = run["test_touched"]
+    assert (entry["verdict"], entry["signal"]) == ("leak", "rss")
+    assert entry["slope"] == pytest.approx(16384, rel=0.01)
+
+
+def test_a_reservation_costs_nothing(run):
+    assert run["test_one_reservation"]["verdict"] == "flat"
+    assert run["test_one_reservation"]["resolution"] < 100
+
+
+def test_stacks_and_arenas_are_not_counted(run):
+    sizes = [size for _, size in run["test_stacks_and_arenas"]["signals"]["virtual"]["samples"]]
+    assert max(sizes) - min(sizes) < 4e6  # 40 stacks are 336 MB
+
+
+@pytest.mark.parametrize("allocator", ["tcmalloc_minimal", "jemalloc"])
+def test_a_preloaded_allocator(project, allocator):
+    library = ctypes.util.find_library(allocator)
+    if library is None:
+        pytest.skip(f"lib{allocator} is not installed")
+    assert_counts_the_heap(project.write(SCENARIOS).run(LD_PRELOAD=library))
+
+
+def test_the_branches_of_macos(project):
+    """psutil's counter is then glibc's, which is as near as Linux can get."""
+    pytest.importorskip("psutil", "7.2")
+    project.write(SCENARIOS).write(AS_MACOS, "other/sitecustomize.py")
+    path = os.pathsep.join([str(project.folder / "other"), *sys.path])
+    assert_counts_the_heap(project.run(PYTHONPATH=path))
+
+
+def test_old_glibcs_counter_agrees_with_the_new_one_beyond_4_gb():
+    class Before233(ctypes.CDLL):
+        def __getattr__(self, name):
+            if name == "mallinfo2":
+                raise AttributeError(name)
+            return super().__getattr__(name)
+
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    new, old = allocators.Glibc(libc), allocators.Glibc(Before233(None))
+    blocks = [ctypes.c_void_p(libc.malloc(ctypes.c_size_t(1 << 30))) for _ in range(5)]
+    try:
+        assert new.usage().live > 5 << 30
+        assert old.usage().live == pytest.approx(new.usage().live, abs=2e6)
+    finally:
+        for block in blocks:
+            libc.free(block)
