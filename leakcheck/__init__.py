@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Callable
 
 if TYPE_CHECKING:
     from leakcheck.result import Result
+    from leakcheck.sizing import Footprint
 
-__all__ = ["LeakError", "LeakWarning", "check"]
+__all__ = ["LeakError", "LeakWarning", "check", "footprint"]
 
 
 class LeakError(AssertionError):
@@ -31,3 +32,14 @@ def check(step: Callable[[], object], **options: Any) -> "Result":
     from leakcheck.in_process import check_callable
 
     return check_callable(step, options)
+
+
+def footprint(dataset: object) -> "Footprint":
+    """What each buffer of a `tf.data.Dataset` holds when it is full. It prints as a table.
+
+    Given an iterator over a dataset, it also tells what each holds now. Where the size of a stage's
+    elements is not declared, a few are read, and no buffer is filled for that.
+    """
+    from leakcheck import sizing
+
+    return sizing.footprint(dataset)

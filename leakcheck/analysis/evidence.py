@@ -56,10 +56,14 @@ class Evidence:
     @cached_property
     def epoch_length(self) -> float | None:
         """Of the input's epochs: as they were seen to be, or else as it states."""
-        end = next((sample for sample in reversed(self.samples) if sample.epoch_end), None)
-        if end is None or self.budget.epochs.is_period:
+        ends = [sample for sample in self.samples if sample.epoch_end]
+        if not ends or self.budget.epochs.is_period:
             return self.budget.epochs.length
-        return end.iteration / end.epochs
+        first, last = ends[0], ends[-1]
+        # A script's loop is joined in the middle of an epoch, so its first end comes early.
+        if last is first:
+            return max(last.iteration / last.epochs, self.budget.epochs.length or 0)
+        return (last.iteration - first.iteration) / (last.epochs - first.epochs)
 
     @property
     def period(self) -> float | None:
@@ -183,7 +187,7 @@ class Evidence:
             return CountTrend(x, y, epoch)
         if signal.is_resident:
             y = without_one_off_drop(y)
-        return Trend(x, y, self.limit, signal.grain, signal.may_shrink, epoch)
+        return Trend(x, y, self.limit + self.budget.doubt, signal.grain, signal.may_shrink, epoch)
 
     def _x(self, samples: list[Sample]) -> Array:
         return np.array([s.iteration - self.settings.warmup for s in samples], dtype=float)

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from leakcheck.settings import Settings
 from leakcheck.units import Rate
+from leakcheck.worker.buffers.holding import Holding
 
 NEVER = 2**62
+
+Survey = Literal["all", "pipelines"]  # the holders that are read with a sample
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Sample:
     epoch_end: bool = False
     queued: float = 0.0  # of `seconds`, how many were spent waiting for a core
     drained: float = 0.0  # bytes that other threads freed while this sample waited for them
+    holdings: tuple[Holding, ...] | None = None  # if there was a survey
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,8 @@ class Budget:
     epochs: Epochs = field(default_factory=Epochs)
     period: int | None = None  # of an endless input, given or found
     phase: int = 0  # where in the period to sample
+    max_memory: float = float("inf")  # the growth at which the worker is stopped
+    doubt: float = 0.0  # bytes an iteration by which the accounting of buffers may be wrong
 
 
 @dataclass(frozen=True)
@@ -62,3 +69,4 @@ class Continue:
     waits: bool = True  # for other threads to go to sleep
     # Look for garbage among the frozen objects too, and stop freezing if it has this many bytes.
     thaw: float | None = None
+    survey: Survey | None = None

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 from leakcheck.analysis import patience, schedule
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.decide import decide
+from leakcheck.analysis.buffers import Buffers
+from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.disturbance import Backlog, Thaws
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import NEVER, Budget, Continue, Sample
 from leakcheck.analysis.search import PeriodSearch
+from leakcheck.worker.buffers.holding import Holding
 
 
 class Procedure:
@@ -37,11 +39,31 @@ class Procedure:
             self.budget = self._search.look(evidence, readings)
             evidence = Evidence(self.samples, self.budget)
         self._backlog.note(evidence)
-        final = is_last or self._is_over(evidence)
-        judgement = decide(evidence, final)
+        buffers = Buffers(evidence)
+        final = is_last or self._is_over(buffers.net)
+        judgement = buffers.decide(final)
         if judgement and (final or judgement.verdict == "leak" or not self._backlog.trial_stride):
             return judgement
-        return self._plan(evidence)
+        return replace(self._plan(buffers.net), survey=buffers.next_survey())
+
+    def conclude(self) -> Judgement:
+        """The verdict on a run that has ended without a last sample."""
+        return Buffers(Evidence(self.samples, self.budget)).decide(final=True) or Judgement(None)
+
+    def stop_runaway(self, trail: Sequence[tuple[int, float]]) -> Judgement:
+        """The verdict at max_memory. `trail` is RSS by iteration, polled on the way."""
+        buffers = Buffers(Evidence(self.samples, self.budget))
+        judgement = buffers.decide(final=True) if buffers.filling else None
+        if judgement and judgement.verdict in ("leak", "over_budget"):
+            return judgement
+        return judge_runaway(self.samples, self.budget, trail)
+
+    def lacks_last_survey(self, judgement: Judgement) -> bool:
+        """Whether one more survey, after the judged samples, could name what holds a leak."""
+        return judgement.verdict == "leak" and any(s.holdings is not None for s in self.samples)
+
+    def add_last_survey(self, holdings: tuple[Holding, ...]) -> None:
+        self.samples[-1] = replace(self.samples[-1], holdings=holdings)
 
     def _is_over(self, evidence: Evidence) -> bool:
         last, iterations = evidence.last, evidence.settings.iterations

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from leakcheck.report import overview, table
+from leakcheck.report import overview, stage_table, table
 from leakcheck.report.markup import Html, tag
 from leakcheck.report.message import describe
 from leakcheck.result import Result
@@ -27,6 +27,8 @@ def details(result: Result, label: str) -> Iterator[Html]:
         from leakcheck.explain import render
 
         yield tag("pre", render(result.explanation), class_="explanation")
+    if result.footprint:
+        yield tag("pre", stage_table.render(result.footprint), class_="explanation")
     if result.source and _WEB_ADDRESS.fullmatch(result.source):
         yield tag("a", "Open the original report", href=result.source, rel="noreferrer")
 

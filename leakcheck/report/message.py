@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from leakcheck.report import outlook
 from leakcheck.result import FAILING_VERDICTS, Result
 from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
@@ -16,6 +17,7 @@ _LOPSIDED = 1.2  # an interval that reaches this much further up than down is gi
 
 def describe(result: Result) -> str:
     headlines = list(_headlines(result)) or [result.message or "nothing was measured"]
+    headlines += outlook.lines(result)
     return "\n".join([*headlines, *_signal_lines(result), *result.notes, *_coverage(result)])
 
 
@@ -40,13 +42,18 @@ def _headlines(result: Result) -> Iterator[str]:
         yield f"peaked {peak} above its start, max_peak {limit}"
     over = [block for block in result.blocks if block["peak"] > block["limit"]]
     yield from map(_block_line, over)
-    if (
+    if result.verdict == "over_budget" and outlook.is_filling(result):
+        yield outlook.filling(result) + outlook.exceeded(result)
+    elif (
         result.verdict == "over_budget"
         and not over
         and (result.max_peak or np.inf) > (result.peak or 0)
     ):
         yield f"grew by {format_size(result.peak or 0)} without a steady rate"
-    if result.verdict in ("flat", "bounded", "fragmentation", "inconclusive"):
+    if result.verdict == "bounded" and outlook.is_filling(result):
+        yield outlook.filling(result)
+        yield f"the rest {_growth(result)}"
+    elif result.verdict in ("flat", "bounded", "fragmentation", "inconclusive"):
         level = (
             f"levels off {format_size(result.level)} above its start, then " if result.level else ""
         )
@@ -89,7 +96,7 @@ def _leak_headline(result: Result) -> str:
         return f"{result.signal} keeps rising, by {rate}{_part(result)}, limit {limit}"
     text = _growth(result)
     if result.slope and result.slope > 0 and result.iterations and result.seconds:
-        count = float(f"{1e9 / result.slope / steps:.2g}")
+        count = float(f"{1e9 / (outlook.endless_rate(result) or result.slope) / steps:.2g}")
         seconds = format_seconds(count * steps * result.seconds / result.iterations)
         text += f": 1 GB every {format_number(count)} {each}s, about {seconds}"
     return text

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from leakcheck.report import outlook
 from leakcheck.result import Result
 from leakcheck.units import format_size
 
@@ -69,6 +70,8 @@ def lines(results: Sequence[Result]) -> Iterator[tuple[str, Result | None]]:
             rows.append(([f"  {function}"], None))
         file, test = path, function
         rows.append(([f"    [{parameters}" if bracket else f"  {name}", *cells(result)], result))
+        if result.verdict == "bounded" and outlook.is_filling(result):  # a pass has no other text
+            rows.append(([f"      {outlook.filling(result)}"], None))
     full = [row for row, _ in rows if len(row) > 1]
     widths = [max(map(len, column)) for column in zip(*full, strict=True)]
     for row, owner in rows:

@@ -3,7 +3,6 @@
 import time
 from dataclasses import replace
 
-from leakcheck.analysis.decide import judge
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample
 from leakcheck.analysis.procedure import Procedure
@@ -11,6 +10,7 @@ from leakcheck.protocol import Message
 from leakcheck.supervisor import limits
 from leakcheck.supervisor.core_waits import CoreWaits
 from leakcheck.supervisor.guard import Guard
+from leakcheck.worker.buffers.holding import Holding
 
 _IDLE_SHARE = 0.1  # other threads that work less than this hold no buffers worth waiting for
 
@@ -23,6 +23,7 @@ class Sampler:
         self.judgement: Judgement | None = None
         self.waiting_seconds = 0.0
         self.collected: list[float] = []
+        self.stages: list[Message] = []  # of the loop's tf.data pipeline, if they were asked for
         self._guard = guard
         self._workers = workers
         self._core_waits = CoreWaits(guard.tree)
@@ -58,12 +59,21 @@ class Sampler:
         return {}
 
     def sample(self, message: Message) -> Message:
+        if self.judgement:
+            return self._after_verdict(message)
         readings, self._readings = self._readings, []
         step = self.procedure.next(self._record(message), readings, message.get("is_last", False))
         if isinstance(step, Judgement):
             self.judgement = step
             self.end()
-            return {"stop": True, "pause_at": 0, "pause_at_epoch_end": 0}
+            names_holder = self._plan.survey != "all" and self.procedure.lacks_last_survey(step)
+            return {
+                "stop": True,
+                "pause_at": 0,
+                "pause_at_epoch_end": 0,
+                "survey": "all" if names_holder else None,
+                "stages": self.budget.settings.shows_stages,
+            }
         self._plan = step
         works_alone = self._works_alone()
         self._guard.deadline = None if step.pause_by is None else self._began + step.pause_by
@@ -78,12 +88,20 @@ class Sampler:
             "reading_waits": step.search != "heap" or not works_alone,
             "weighs_wait": step.waits and not works_alone,
             "thaw": step.thaw,
+            "survey": step.survey,
         }
+
+    def _after_verdict(self, message: Message) -> Message:
+        """What the worker has looked up after the verdict."""
+        self.stages = message["stages"]
+        if holdings := _holdings(message):
+            self.procedure.add_last_survey(holdings)
+        return {}
 
     def conclude(self) -> None:
         """Judge the samples so far, since the loop has gone without a last one."""
         if self.samples and self.judgement is None:
-            self.judgement = judge(self.samples, self.budget)
+            self.judgement = self.procedure.conclude()
         self.end()
 
     def end(self) -> None:
@@ -108,6 +126,8 @@ class Sampler:
             self._guard.check_memory(int(values["rss"]))
         else:
             self._begin(values)
+        self._guard.ceilings = self._ceilings.at(values)
+        self.procedure.budget = replace(self.budget, ceilings=self._guard.ceilings)
         return Sample(
             message["iteration"],
             message["seconds"],
@@ -117,6 +137,7 @@ class Sampler:
             message["epoch_end"],
             queued,
             message["drained"],
+            _holdings(message),
         )
 
     def _note_input(self, told: Message) -> None:
@@ -132,13 +153,15 @@ class Sampler:
         self._background_at_start = guard.tree.background_seconds()
         self.stretch = guard.peaks.open()
         self._began, self.waiting_seconds = time.monotonic(), 0.0
-        ceilings = limits.count_ceilings(guard.tree.root, values, self._workers)
-        guard.ceilings = dict(ceilings)
-        if "heap" in values:  # pages that are never touched do not reach RSS
-            ceilings["heap"] = values["heap"] + guard.max_memory
-        self.procedure.budget = replace(self.budget, ceilings=ceilings)
+        self._ceilings = limits.Ceilings(guard.tree, values, self._workers, guard.max_memory)
+        self.procedure.budget = replace(self.budget, max_memory=guard.max_memory)
 
     def _works_alone(self) -> bool:
         last = self.samples[-1]
         background = self._guard.tree.background_seconds() - self._background_at_start
         return background <= _IDLE_SHARE * last.seconds and not last.values.get("children")
+
+
+def _holdings(message: Message) -> tuple[Holding, ...] | None:
+    rows = message["holdings"]
+    return None if rows is None else tuple(Holding(*row) for row in rows)

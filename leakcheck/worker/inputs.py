@@ -7,6 +7,7 @@ import sys
 from typing import Any, Iterable, Iterator
 
 from leakcheck.protocol import Message
+from leakcheck.worker.buffers.stages import is_dataset
 
 _INFINITE_CARDINALITY = -1  # tf.data.INFINITE_CARDINALITY
 _ENDLESS = (itertools.count, itertools.cycle)
@@ -19,33 +20,32 @@ class Input:
         self.length = 0  # of an epoch, if it is known
         self.datasets = 0  # tf.data datasets that come to their end in each epoch
         self._is_first = True
+        self._given: Any = None
 
     def open(self, iterable: Iterable[Any], given: object) -> Iterator[Any]:
         """Begin an epoch. `given` is what the scenario passed: this iterable, or its maker."""
         iterator = iter(iterable)
         if self._is_first:
             self._is_first = False
-            self.datasets = int(_is_dataset(iterable))
+            self.datasets = int(is_dataset(iterable))
+            self._given = given if self.datasets else None
             # An iterator cannot be restarted, so a loop over one has no second epoch.
             self.may_end = iterator is not given and not _is_endless(iterable)
             with contextlib.suppress(Exception):  # a dataset's length is often unknown
                 self.length = len(iterable)  # type: ignore[arg-type]
         return iterator
 
+    def dataset(self) -> Any:
+        """The `tf.data.Dataset` that is looped over, if it is one. It may have to be made again."""
+        return self._given() if callable(self._given) else self._given
+
     def describe(self) -> Message:
         dataset_ends = self.datasets if self.datasets and _tensorflow_loses_bytes() else 0
         return {"may_end": self.may_end, "length": self.length, "dataset_ends": dataset_ends}
 
 
-def _is_dataset(iterable: object) -> bool:
-    return any(
-        kind.__name__ == "DatasetV2" and kind.__module__.startswith("tensorflow")
-        for kind in type(iterable).__mro__
-    )
-
-
 def _is_endless(iterable: Any) -> bool:
-    if not _is_dataset(iterable):
+    if not is_dataset(iterable):
         return isinstance(iterable, _ENDLESS)
     cardinality = sys.modules["tensorflow"].data.experimental.cardinality(iterable)
     return int(cardinality) == _INFINITE_CARDINALITY

@@ -4,9 +4,11 @@ import contextlib
 import gc
 import os
 from time import perf_counter
-from typing import Any, Callable, Dict, Generator, Iterable, Iterator
+from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional
 
 from leakcheck.protocol import Channel, Message, Progress, ScenarioError
+from leakcheck.worker.buffers.holding import Holding
+from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
 from leakcheck.worker.collector import Collector
 from leakcheck.worker.collector import clear_type_cache as clear_type_cache
@@ -33,6 +35,7 @@ class Loop:
         self._collect = collect
         self._collector = Collector(heap, collect)
         self._readings = Readings(heap)
+        self._surveyor = Surveyor()
         self._pid = os.getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
@@ -126,8 +129,16 @@ class Loop:
         if orders.get("searches"):
             self._readings.make_room(orders["pause_at"] - done if orders["reads_heap"] else 0)
             self._pause_at = done + 1
+        if orders["stop"] and (orders["survey"] or orders["stages"]):
+            holdings = self._survey()
+            stages = self._surveyor.stages(self.input.dataset) if orders["stages"] else []
+            self._channel.ask("sample", holdings=holdings, stages=stages)
         self._resumed = perf_counter()
         return not orders["stop"]
+
+    def _survey(self) -> Optional[List[Holding]]:
+        scope = self._orders.get("survey")
+        return self._surveyor.survey(only_pipelines=scope == "pipelines") if scope else None
 
     def _ask_for_orders(self, done: int, epoch_end: bool) -> Message:
         __tracebackhide__ = True
@@ -138,6 +149,8 @@ class Loop:
         self._channel.ask("pause")
         drained = before_wait - self._heap.live_bytes() if weighs else 0
         self._capture.shrink()
+        if self._orders.get("thaw") is not None:
+            self._surveyor.before_freezing()
         counters = self._collector.read(may_freeze=done <= 2, thaw=self._orders.get("thaw"))
         return self._channel.ask(
             "sample",
@@ -150,6 +163,7 @@ class Loop:
             counters=counters,
             drained=max(drained, 0),
             tracked=self._read_tracked(),
+            holdings=self._survey(),
         )
 
     def _read_tracked(self) -> Dict[str, float]:

@@ -1,0 +1,238 @@
+"""Takes what buffers with a capacity hold out of the samples, so that only the rest is judged."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from leakcheck import signals
+from leakcheck.analysis import patience
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.decide import decide
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.fit import Array
+from leakcheck.analysis.holders import Holder, holders_in
+from leakcheck.analysis.judgement import Judgement, passing_judgement
+from leakcheck.analysis.model import Sample, Survey
+from leakcheck.worker.buffers import tensor_pool
+from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES
+
+# The first survey must come well before the judged half, and later than most scenarios pass.
+_FIRST_SURVEY_SHARE, _FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
+_FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
+_MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
+_MAIN_SHARE = 0.4  # of a leak, for a holder with no limit to be called its cause
+_OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
+# Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
+_MOST_NOISE = 1 / 3
+
+
+def _is_level(evidence: Evidence) -> bool:
+    return len(evidence.judged) < th.FEWEST_SAMPLES or all(
+        trend.is_settled for trend in evidence.memory.values()
+    )
+
+
+def _in_use(sample: Sample) -> float:
+    """Resident bytes without malloc's free space, where that can be told."""
+    values = sample.values
+    return values["heap"] + values["outside"] if "outside" in values else values["rss"]
+
+
+class Buffers:
+    """What the surveys so far say. `raw` is the evidence as it was measured."""
+
+    def __init__(self, raw: Evidence) -> None:
+        self.raw = raw
+        self._surveyed = [sample for sample in raw.samples if sample.holdings is not None]
+        self._middle = (raw.last.iteration + raw.settings.warmup) / 2
+
+    @cached_property
+    def holders(self) -> list[Holder]:
+        return holders_in(self._surveyed, self._middle)
+
+    @cached_property
+    def _bounded(self) -> list[Holder]:
+        if not self._surveyed or _is_level(self.raw):
+            return []
+        return [
+            holder
+            for holder in self.holders
+            # One that came later may have taken the place of another, which was not freed.
+            if holder.iterations[0] == self._surveyed[0].iteration or holder.last.keeps == IN_FLIGHT
+            if any(each.bytes != holder.last.bytes for each in holder.readings)
+            or holder.last.keeps == IN_FLIGHT
+            if holder.is_bounded
+        ]
+
+    @cached_property
+    def filling(self) -> list[Holder]:
+        """Those that account for growth and are not yet full, the one with most to come first."""
+        filling = [holder for holder in self._bounded if holder.is_filling]
+        rate = sum(holder.rate() for holder in filling)
+        if rate <= self.raw.limit or self.net is self.raw:
+            return []
+        main = (holder for holder in filling if holder.rate() >= _MATTERS * rate)
+        return sorted(main, key=lambda holder: -holder.remaining)
+
+    @property
+    def filling_rate(self) -> float:
+        return sum(holder.rate() for holder in self.filling)
+
+    @property
+    def level(self) -> float:
+        """Above the loop's start, once those that are filling are full."""
+        grown = _in_use(self.raw.last) - _in_use(self.raw.samples[0])
+        return grown + sum(holder.remaining for holder in self.filling)
+
+    @cached_property
+    def net(self) -> Evidence:
+        """The evidence without what bounded holders hold, and with the doubt in that."""
+        raw = self.raw
+        series = dict(self._net_series()) if self._bounded else {}
+        if not series:
+            return raw
+        samples = [
+            replace(sample, values={**sample.values, **{n: y[at] for n, y in series.items()}})
+            for at, sample in enumerate(raw.samples)
+        ]
+        share = 0.0 if "heap" in raw.last.values else _OTHER_MALLOC_DOUBT
+        doubt = sum(
+            abs(holder.rate("doubt"))
+            + share * abs(holder.rate())
+            + tensor_pool.DOUBT * abs(holder.rate("pooled")) * (holder.last.keeps != IN_FLIGHT)
+            for holder in self._bounded
+        )
+        return Evidence(samples, replace(raw.budget, doubt=doubt))
+
+    def _net_series(self) -> Iterator[tuple[str, Array]]:
+        samples = self.raw.samples
+        names = [n for n in ("rss", "heap", "outside", "device") if n in self.raw.last.values]
+        names = [name for name in names if name not in self.raw.budget.tracked]
+        read = {n: np.array([s.values.get(n, 0) for s in samples], float) for n in names}
+        held = {name: np.zeros(len(samples)) for name in ("rss", "heap", "outside", "device")}
+        for holder in self._bounded:
+            whole, pooled = holder.at(samples, "bytes"), holder.at(samples, "pooled")
+            keeps = holder.last.keeps
+            held["device"] += pooled
+            # Pages stay resident when an element leaves a buffer, but not when it is first filled.
+            if keeps != IN_FLIGHT or holder.is_filling:
+                held["rss"] += whole
+                held["outside"] += whole if keeps == MAPPED_PAGES else pooled
+            if keeps not in (MAPPED_PAGES, HEAP_PAGES):
+                held["heap"] += whole - pooled
+        fills_the_pool = any(h.last.pooled and h.last.keeps != IN_FLIGHT for h in self._bounded)
+        if fills_the_pool and "outside" in read:
+            # A new region of the pool is a leap in the heap, and as great a fall outside it.
+            read["heap"], held["heap"] = read["heap"] + read.pop("outside"), held["rss"]
+            yield "outside", np.zeros(len(samples))
+        since = samples.index(self._surveyed[0])
+        for name, y in read.items():
+            net = y - held[name] + held[name][0]
+            # Bytes that a signal does not show, as those of shared data, must not hide others.
+            if _unrest(net[since:]) < _unrest(y[since:]):
+                yield name, net
+
+    def decide(self, final: bool) -> Judgement | None:
+        """As `decide.decide`, of the growth that no capacity accounts for."""
+        net = self.net
+        judgement = decide(net, final)
+        if net is self.raw:
+            return judgement
+        if judgement and judgement.doubt == "noise" and judgement.culprit in net.memory:
+            noise = 2 * net.trend(judgement.culprit or "").fit.margin
+            doubt = net.budget.doubt + min(noise, _MOST_NOISE * self.filling_rate)
+            judgement = decide(Evidence(net.samples, replace(net.budget, doubt=doubt)), final)
+        if self._will_not_fit(final) and not (judgement and judgement.verdict == "leak"):
+            over = replace(passing_judgement(net), verdict="over_budget", signal="rss")
+            judgement = replace(over, resolution=None, level=None, unreached={}, hourly=None)
+        return judgement and self._restated(judgement)
+
+    def _will_not_fit(self, final: bool) -> bool:
+        raw = self.raw
+        if not self.filling or self.level <= min(
+            raw.settings.max_peak or np.inf, raw.budget.max_memory
+        ):
+            return False
+        is_sure = self.filling[0].is_sure_to_fill and not raw.settings.iterations
+        return final or is_sure or patience.may_convict(raw)
+
+    def _restated(self, judgement: Judgement) -> Judgement:
+        """A level is that of all the memory, and a signal's slope is the one that was measured."""
+        if judgement.verdict is None:
+            return judgement
+        if self.filling and not judgement.once_an_epoch:
+            names = (name for name in judgement.fits if name in signals.BYTE_SIGNALS)
+            fits = judgement.fits | {name: self.raw.trend(name).fit for name in names}
+            judgement = replace(judgement, fits=fits)
+        if judgement.resolution is not None:
+            unseen = sum(holder.unseen_growth for holder in self._bounded)
+            judgement = replace(judgement, resolution=judgement.resolution + unseen)
+        if judgement.verdict not in ("flat", "bounded"):
+            return judgement
+        measured = passing_judgement(self.raw)
+        level = self.level if self.filling else measured.level
+        return replace(
+            judgement,
+            verdict="bounded" if level or measured.epoch_slope else "flat",
+            level=level,
+            epoch_slope=measured.epoch_slope,
+            hourly=judgement.hourly if not self.net.budget.doubt else None,
+        )
+
+    def next_survey(self) -> Survey | None:
+        """What to read at the next sample. A plain leak is surveyed once, and then left alone."""
+        raw = self.raw
+        if not self._is_due() or _is_level(raw):
+            return None
+        if not self._surveyed:
+            return "all"
+        matter = [holder for holder in self.holders if self._may_fill(holder)]
+        if any(holder.last.keeps != IN_FLIGHT for holder in matter):
+            return "all"
+        is_noisy = any(trend.is_noisy and not trend.is_level for trend in raw.memory.values())
+        has_pipeline = any(holder.last.keeps == IN_FLIGHT for holder in self.holders)
+        return "pipelines" if matter or (is_noisy and has_pipeline) else None
+
+    def _is_due(self) -> bool:
+        last, settings = self.raw.last, self.raw.settings
+        if self._rise_since(self._middle) >= _FAST_RISE_SHARE * self.raw.budget.max_memory:
+            return True
+        if settings.iterations:
+            length = settings.iterations - settings.warmup
+            return last.iteration - settings.warmup >= _FIRST_SURVEY_SHARE_OF_FIXED_RUN * length
+        is_far = self.raw.grown >= th.FAR_BYTES / 4 and self._rise_since(self._middle) > 0
+        return is_far or last.elapsed >= _FIRST_SURVEY_SHARE * settings.seconds
+
+    def _rise_since(self, iteration: float) -> float:
+        before = next(s for s in reversed(self.raw.samples) if s.iteration <= iteration)
+        return _in_use(self.raw.last) - _in_use(before)
+
+    def _may_fill(self, holder: Holder) -> bool:
+        first, last = holder.readings[0], holder.last
+        if (
+            first.fill is None
+            or first.fill >= 1
+            or holder.iterations[0] > self._surveyed[0].iteration
+        ):
+            return False
+        if len(holder.readings) == 1:
+            return last.bytes >= _MATTERS * abs(self._rise_since(self._middle))
+        change = max(abs(each.bytes - first.bytes) for each in holder.readings)
+        return change >= _MATTERS * abs(self._rise_since(holder.iterations[0]))
+
+    def unlimited(self, slope: float) -> list[Holder]:
+        """The holders that no capacity bounds, and that gain much of a leak of this size."""
+        found = [
+            holder
+            for holder in self.holders
+            if holder.last.keeps != IN_FLIGHT and holder not in self._bounded
+            if holder.last.capacity is None or holder.has_growing_items
+            if holder.rate() >= _MAIN_SHARE * slope > 0 or holder.last.obstacle
+        ]
+        return sorted(found, key=lambda holder: -holder.rate())
+
+
+def _unrest(y: Array) -> float:
+    return float(np.abs(np.diff(y)).sum())

@@ -1,0 +1,100 @@
+"""Where growth will end: at a capacity, at a level that it slows towards, or at the limit."""
+
+import math
+
+import numpy as np
+
+from leakcheck.analysis.buffers import Buffers
+from leakcheck.analysis.holders import Holder
+from leakcheck.analysis.judgement import Judgement
+from leakcheck.analysis.trend import Trend
+from leakcheck.result import Forecast, GrowingHolder, Result
+
+_NEARLY_LEVEL = 0.05  # of the whole rise: a curve that slows by degrees is level with this to go
+_MOST_NAMED = 2  # holders; a third has less than its share of the leak
+_LEAST_ITEM_GROWTH = 2.0  # times what its new items explain, for a holder's old ones to be growing
+
+
+def _nothing() -> Forecast:
+    return Forecast(
+        level=None,
+        iteration=None,
+        holder=None,
+        filling_rate=None,
+        seconds_to_limit=None,
+        memory=None,
+        endless_rate=None,
+    )
+
+
+def of_level(buffers: Buffers, judgement: Judgement) -> Forecast | None:
+    """Where a buffer that is filling, or a curve that is slowing, will level off."""
+    told, raw, name = _nothing(), buffers.raw, judgement.culprit or ""
+    if buffers.filling:
+        told["level"], told["filling_rate"] = buffers.level, buffers.filling_rate
+        told["iteration"] = max(holder.full_at for holder in buffers.filling)
+        told["holder"] = " and ".join(map(_name, buffers.filling[:_MOST_NAMED]))
+        return told
+    end = judgement.doubt == "slowing" and name in raw.memory and _end_of_slowing(raw.trend(name))
+    if not end:
+        return None
+    grown = raw.last.values[name] - raw.samples[0].values.get(name, 0)
+    told["level"], told["iteration"] = grown + end[0], raw.last.iteration + end[1]
+    return told
+
+
+def add_limit(result: Result, memory: float) -> None:
+    """When growth that will not level off has taken all of a machine's `memory`."""
+    told, rss = result.forecast or _nothing(), result.signals.get("rss")
+    if result.verdict not in ("leak", "fragmentation") or not (rss and result.iterations):
+        return
+    is_ram = result.verdict == "leak" and result.signal not in ("device", "virtual")
+    rate = result.slope if is_ram and result.interval and result.interval[0] > 0 else None
+    filling = told["filling_rate"] or 0.0
+    if rss["interval"] and rss["interval"][0] > filling:  # lost blocks pin free space too
+        rate = max(rate or 0.0, (rss["slope"] or 0.0) - filling)
+    if not rate or rate <= 0:
+        return
+    now, start = rss["samples"][-1][1], rss["samples"][0][1]
+    room = max(memory - max(now, start + (told["level"] or 0)), 0)
+    stepping = (result.seconds or 0) - (result.sampling_seconds or 0)
+    told["seconds_to_limit"] = room / rate * stepping / result.iterations
+    told["memory"], told["endless_rate"] = memory, rate
+    result.forecast = told
+
+
+def _end_of_slowing(trend: Trend) -> tuple[float, int] | None:
+    """The bytes and iterations to go, if each quarter of the run adds a like share of the last."""
+    length = trend.x[-1] / 4
+    second, _, last = np.diff(np.interp(length * np.arange(1, 5), trend.x, trend.y))
+    if not 0 < last < second:
+        return None
+    share = math.sqrt(last / second)
+    remaining = float(last * share / (1 - share))
+    near = _NEARLY_LEVEL * (abs(trend.y[-1] - trend.y[0]) + remaining)
+    return remaining, round(length * max(math.log(near / remaining) / math.log(share), 0))
+
+
+def _name(holder: Holder) -> str:
+    last = holder.last
+    if not last.name:
+        return f"{last.kind} of {(last.capacity or 0) / last.members:,.0f}"
+    return last.name
+
+
+def growing_holders(buffers: Buffers, judgement: Judgement) -> list[GrowingHolder]:
+    """What holds a leak, so far as the surveys could tell."""
+    if judgement.verdict != "leak" or not judgement.growth:
+        return []
+    return [
+        GrowingHolder(
+            name=_name(holder),
+            kind=holder.last.kind,
+            items=holder.rate("count"),
+            bytes=holder.rate(),
+            has_growing_items=holder.last.capacity is not None
+            or holder.rate() > _LEAST_ITEM_GROWTH * holder.rate("count") * holder.last.item,
+            obstacle=holder.last.obstacle,
+        )
+        for holder in buffers.unlimited(judgement.growth.slope)[:_MOST_NAMED]
+    ]

@@ -1,0 +1,45 @@
+"""Recognising an object by its type's name, without importing its library or calling its code."""
+
+from typing import Any, Dict, Generic, List, Mapping, Optional, Tuple, TypeVar
+
+Row = TypeVar("Row")
+
+_bases = type.__dict__["__mro__"].__get__
+_module = type.__dict__["__module__"].__get__
+type_name = type.__dict__["__name__"].__get__
+
+
+def library(kind: type) -> str:
+    """The top-level package that defines a type."""
+    try:
+        module = _module(kind)
+    except AttributeError:
+        return ""
+    return module.partition(".")[0] if type(module) is str else ""
+
+
+def lineage(kind: type) -> List[str]:
+    """A type and its bases, each written like `collections.deque`."""
+    return [library(base) + "." + type_name(base) for base in _bases(kind)]
+
+
+def attributes(thing: Any) -> Dict[str, Any]:
+    """An instance's own attributes, whatever its class does in `__getattr__`."""
+    found: Dict[str, Any] = object.__getattribute__(thing, "__dict__")
+    return found
+
+
+class ByType(Generic[Row]):
+    """Finds the row of a table for a type, or else for its nearest base."""
+
+    def __init__(self, table: Mapping[str, Row]) -> None:
+        self._table = table
+        # By id, since a metaclass may define a hash. The type is kept so that its id stays its own.
+        self._rows: Dict[int, Tuple[type, Optional[Row]]] = {}
+
+    def __call__(self, kind: type) -> Optional[Row]:
+        known = self._rows.get(id(kind))
+        if known is None:
+            rows = (self._table[name] for name in lineage(kind) if name in self._table)
+            known = self._rows[id(kind)] = kind, next(rows, None)
+        return known[1]

@@ -1,0 +1,183 @@
+"""Finding holders: by a short walk from the program's names, and among all objects by type."""
+
+import contextlib
+import gc
+import itertools
+import os
+import re
+import sys
+import types
+from collections import deque
+from typing import Any, Callable, Deque, Dict, Iterable, Iterator, List, Optional, Set, Tuple
+
+import leakcheck
+from leakcheck.worker.buffers.kinds import attributes, library, lineage, type_name
+
+# An object, and the way to it: a name, or the step before it.
+Step = Tuple[Any, Any]
+
+_MOST_OBJECTS = 20_000  # takes about 50 ms; what a loop fills is a few steps from its names
+_MOST_PARTS = 1024  # of one object, such as a buffer for each of a thousand classes
+_MOST_LIKE_PARTS = 8  # of a long container whose first part is no holder: it is data
+_NAMED_KEYS = 16  # entries; a larger dict is a table, whose keys say nothing about the code
+_LIBRARY = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_OURS = os.path.dirname(leakcheck.__file__) + os.sep
+_FIXTURES = os.path.join(_OURS, "_fixtures")  # the suite, as the wheel ships it
+_CLOSED = ("_pytest", "pluggy", "leakcheck", "tensorflow", "logging")  # vast, and never the holder
+_LEAVES = frozenset(map(id, (str, bytes, int, float, bool, type(None), types.CodeType)))
+_PLAIN = ("builtins", "collections")
+_HAS_FAST_LOCALS = 1  # CO_OPTIMIZED
+
+
+def _is_users(path: Any) -> bool:
+    if type(path) is not str:
+        return False
+    is_foreign = path.startswith((_STANDARD_LIBRARY, _OURS, "<frozen")) or _LIBRARY.search(path)
+    return not is_foreign or path.startswith(_FIXTURES)
+
+
+def _variables(frame: types.FrameType) -> List[Tuple[str, Any]]:
+    snapshot, code = frame.f_locals, frame.f_code
+    found = list(snapshot.items())
+    # Before Python 3.13 the frame keeps this copy, which would keep the step's objects alive. It is
+    # left alone if the program has it too, from `locals()`.
+    if (
+        code.co_flags & _HAS_FAST_LOCALS
+        and type(snapshot) is dict
+        and sys.getrefcount(snapshot) <= 3
+    ):
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            snapshot.pop(name, None)
+    return found
+
+
+def _names(namespaces: List[Dict[str, Any]]) -> Iterator[Tuple[str, Any]]:
+    """The variables of the user's running functions, and then of the user's modules."""
+    namespaces = namespaces[:]
+    for innermost in list(sys._current_frames().values()):
+        frame: Optional[types.FrameType] = innermost
+        while frame:
+            if _is_users(frame.f_code.co_filename):
+                yield from _variables(frame)
+                namespaces.append(frame.f_globals)
+            frame = frame.f_back
+    for namespace in {id(each): each for each in namespaces}.values():
+        yield from list(namespace.items())
+
+
+def users_namespaces() -> List[Dict[str, Any]]:
+    modules = [each for each in list(sys.modules.values()) if type(each) is types.ModuleType]
+    return [each for each in map(vars, modules) if _is_users(each.get("__file__"))]
+
+
+def walk(namespaces: List[Dict[str, Any]], visit: Callable[[Step], bool]) -> None:
+    """Visits objects, the nearest first. `visit` says whether to go on into one."""
+    users = {"__main__", *(each.get("__name__") for each in namespaces)}
+    seen: Set[int] = set(map(id, namespaces))
+    queue: Deque[Step] = deque()
+
+    def add(thing: Any, way: Any) -> None:
+        if id(type(thing)) not in _LEAVES and id(thing) not in seen:
+            seen.add(id(thing))
+            queue.append((thing, way))
+
+    for name, thing in _names(namespaces):
+        if type(name) is str and not name.startswith(("__", "@", ".")):
+            add(thing, name)
+    for _ in range(_MOST_OBJECTS):
+        if not queue:
+            break
+        step = queue.popleft()
+        if visit(step) and len(queue) < _MOST_OBJECTS:
+            with contextlib.suppress(RuntimeError):  # another thread has changed it
+                for part in _parts(step[0], users):
+                    add(part, step)
+
+
+def _parts(thing: Any, users: Set[Any]) -> List[Any]:
+    kind = type(thing)
+    if issubclass(kind, type):
+        is_users = vars(type)["__module__"].__get__(thing) in users
+        return gc.get_referents(thing) if is_users else []
+    if library(kind) in _CLOSED or issubclass(kind, (types.FrameType, types.ModuleType)):
+        return []
+    if kind is types.FunctionType:
+        return [thing.__closure__, thing.__defaults__]
+    if library(kind) == "numpy":
+        return [thing.base] if kind is sys.modules["numpy"].ndarray else []
+    if kind in (list, tuple, deque, set) or (issubclass(kind, dict) and library(kind) in _PLAIN):
+        values = dict.values(thing) if issubclass(kind, dict) else thing
+        parts = list(itertools.islice(values, _MOST_PARTS))
+        is_data = len(parts) > 4 * _NAMED_KEYS and type(parts[0]) in (tuple, list, dict)
+        return parts[:_MOST_LIKE_PARTS] if is_data else parts
+    return gc.get_referents(thing)[:_MOST_PARTS]
+
+
+def name_of(step: Step) -> str:
+    """The way to an object as the user would write it, such as `agent.memory`."""
+    thing, way = step
+    if type(way) is str:
+        return way
+    parent = way[0]
+    if type(parent) is dict and type(way[1]) is tuple and _is_namespace(parent, way[1][0]):
+        return name_of(way[1]) + "." + str(_key(parent, thing))
+    if type_name(type(parent)) == "cell" and type(way[1]) is tuple and type(way[1][1]) is tuple:
+        function = way[1][1][0]
+        if type(function) is types.FunctionType:
+            cells = map(id, function.__closure__ or ())
+            return dict(zip(cells, function.__code__.co_freevars)).get(id(parent), "…")
+    return name_of(way) + _label(parent, thing)
+
+
+def _is_namespace(table: Dict[Any, Any], owner: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return issubclass(type(owner), type) or attributes(owner) is table
+    return False
+
+
+def _key(table: Dict[Any, Any], value: Any) -> Optional[str]:
+    keys = (key for key, each in dict.items(table) if each is value and type(key) is str)
+    return next(keys, None)
+
+
+def _label(parent: Any, thing: Any) -> str:
+    kind = type(parent)
+    if issubclass(kind, dict):
+        key = _key(parent, thing) if dict.__len__(parent) <= _NAMED_KEYS else None
+        return "[…]" if key is None else f"[{key!r:.40}]"
+    if issubclass(kind, (list, tuple, deque, set)):
+        return "[…]"
+    with contextlib.suppress(Exception):
+        key = _key(attributes(parent), thing)
+        return "." + key if key else ""
+    return ""
+
+
+def types_named(names: Iterable[str]) -> List[type]:
+    """The types that `kinds.lineage` calls by these names, with all their subclasses."""
+    names = set(names)
+    short = {name.partition(".")[2] for name in names}
+    found: Dict[int, type] = {}
+    pending: List[Tuple[type, bool]] = [(object, False)]
+    while pending:
+        kind, is_wanted = pending.pop()
+        if is_wanted or (type_name(kind) in short and lineage(kind)[0] in names):
+            found[id(kind)], is_wanted = kind, True
+        pending += zip(type.__subclasses__(kind), itertools.repeat(is_wanted))
+    return list(found.values())
+
+
+def instances(kinds: List[type], with_frozen: bool) -> List[Any]:
+    """Whether or not a name leads to them. Those of a type that is built into Python are missed.
+
+    Listing every object would find those too, but would copy all the pages of a forked worker.
+    """
+    thaws = with_frozen and hasattr(gc, "freeze") and gc.get_freeze_count() > 0
+    if thaws:
+        gc.unfreeze()
+    referrers = gc.get_referrers(*kinds)
+    if thaws:
+        gc.freeze()
+    wanted = set(map(id, kinds))
+    return [thing for thing in referrers if id(type(thing)) in wanted]
