@@ -12,7 +12,14 @@ from leakcheck import options_table
 from leakcheck.report import json_file
 from leakcheck.report.baseline import Baseline
 from leakcheck.report.files import check_writable
-from leakcheck.settings import SWITCH, OptionError, Settings, parse_options, parse_value
+from leakcheck.settings import (
+    MACHINE_SIZE,
+    SWITCH,
+    OptionError,
+    Settings,
+    parse_options,
+    parse_value,
+)
 from leakcheck.units import suggestion
 
 # `--leak-all` runs hundreds of tests, so each gets a third of a scenario's time.
@@ -63,6 +70,7 @@ class Configuration:
             self._defaults = parse_options(ini, lambda name: "leak_" + name)
             self._defaults |= parse_options(flags, options_table.flag_for)
             self._defaults["strict"] = self._switch("strict")
+            self._defaults["memory"] = self._memory()
             self.fork = not self._switch("no_fork")
             given = {"timeout": config.getoption("leak_explain_seconds")}  # which has the same form
             checked = parse_options(given, lambda _: "--leak-explain-seconds")
@@ -103,6 +111,7 @@ class Configuration:
         return Settings(
             **sweep | self._defaults | parse_options(options),
             baseline=baseline,
+            shows_stages=self.explain or bool(self._config.getoption("leak_report")),
             explain_command=self._explain_command(item),
         )
 
@@ -149,12 +158,19 @@ class Configuration:
     def _path(self, given: str) -> Path:
         return self._config.invocation_params.dir / os.path.expanduser(given)
 
+    def _memory(self) -> float | None:
+        flag = self._config.getoption("leak_memory")
+        name, given = ("--leak-memory", flag) if flag else ("leak_memory", self._ini.get("memory"))
+        return parse_value(name, given, MACHINE_SIZE) if given else None
+
     def _switch(self, name: str) -> bool:
         in_ini = parse_value("leak_" + name, self._ini.get(name) or False, SWITCH)
         return bool(in_ini or self._config.getoption("leak_" + name))
 
     def _refuse_misspelt_keys(self) -> None:
-        known = ["leak_" + name for name in (*options_table.BUDGETS, *options_table.SWITCHES)]
+        known = [
+            "leak_" + name for name in (*options_table.BUDGETS, *options_table.SWITCHES, "memory")
+        ]
         for name, value in self._ini.items():
             key = name if name.lower().startswith("leak_") else "leak_" + name
             try:
