@@ -8,6 +8,7 @@ exit status. One that sets `PASSES_ARGUMENTS_ON` gets what it does not know in `
 import argparse
 import importlib
 import pkgutil
+import sys
 from collections.abc import Sequence
 
 _INTERRUPTED = 130  # what a shell reports after SIGINT
@@ -16,13 +17,13 @@ _INTERRUPTED = 130  # what a shell reports after SIGINT
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="leakcheck", description="Find memory leaks.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
-    for found in pkgutil.iter_modules(__path__):
-        if found.name.startswith("_"):
-            continue
-        command = importlib.import_module(f"{__name__}.{found.name}")
+    argv = sys.argv[1:] if argv is None else argv
+    names = [found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"]
+    for name in [name for name in names if name in argv[:1]] or names:  # imports take time
+        command = importlib.import_module(f"{__name__}.{name}")
         summary = (command.__doc__ or "").partition("\n")[0]
         subparser = subparsers.add_parser(
-            found.name, help=summary, description=summary, allow_abbrev=False
+            name, help=summary, description=summary, allow_abbrev=False
         )
         command.configure(subparser)
         subparser.set_defaults(subcommand=command)

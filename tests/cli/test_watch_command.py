@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -78,6 +79,23 @@ def test_a_signal_ends_an_endless_command_with_a_verdict():
     assert not psutil.pid_exists(pid)
 
 
+def test_a_running_process_is_judged_and_left_running(tmp_path):
+    files = [f"--json={tmp_path / 'out.json'}", f"--report={tmp_path / 'out.html'}"]
+    with subprocess.Popen(script(LEAK, 120), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            finished = watch("--pid", process.stdout.readline().strip(), "--max-seconds=3", *files)
+            assert process.poll() is None
+        finally:
+            process.kill()
+    assert finished.returncode == 1
+    assert "limit 100 MB" in finished.stdout
+    (result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert (result["verdict"], result["outcome"]) == ("leak", "failed")
+    (start, first), *_, (end, last) = result["signals"]["rss"]["samples"]
+    assert result["slope"] == pytest.approx((last - first) / (end - start), rel=0.5)
+    assert "<svg" in (tmp_path / "out.html").read_text()
+
+
 def test_the_command_gets_its_arguments_and_input_as_they_are():
     words = ["--help", "--", "$HOME; a b", "--max-slope"]
     source = "import sys; print(sys.argv[1:], input())"
@@ -93,6 +111,9 @@ def test_the_command_gets_its_arguments_and_input_as_they_are():
         (["--", "no-such-command"], 3, "cannot run 'no-such-command'"),
         (["--", "true"], 4, "too short to judge"),
         (["--"], 2, "give a command"),
+        (["--pid=1", "true"], 2, "give a command or --pid"),
+        (["--pid=999999999999"], 2, "no such process"),
+        (["--pid=train.py"], 2, "--pid='train.py'"),
         (["--max-slope=64 B", "true"], 2, "iterations cannot be seen from outside"),
         (["--max-seconds=soon", "true"], 2, "--max-seconds='soon'"),
     ],

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from leakcheck.cli._timeline import TICKS_A_SECOND, Reading, Timeline, steady_part, verdict_on
+from leakcheck.analysis.timeline import TICKS_A_SECOND, Reading, Timeline, judge_readings
 from leakcheck.units import Rate
 
 MB = 1e6
@@ -21,8 +21,14 @@ def judged(*phases, warmup=None, noise=0.0):
             step = timeline.interval
             now, rss, libraries = now + step, rss + growth * MB * step, libraries + loads * step
             timeline.add(Reading(now, {"rss": rss + chance.gauss(0, noise)}, int(libraries)))
-    part = steady_part(timeline.readings, warmup, exited=True, limit=LIMIT)
-    return verdict_on(part, LIMIT, reached_ceiling=False)
+    return judge_readings(timeline.readings, LIMIT, warmup, exited=True).judgement
+
+
+def watched(rss, seconds, works_until=None, exited=False):
+    """`rss` gives the megabytes at a time. After `works_until` the program does nothing."""
+    times = [tick / 40 for tick in range(round(seconds * 40))]
+    readings = [Reading(t, {"rss": rss(t) * MB}, 0, min(t, works_until or t)) for t in times]
+    return judge_readings(readings, LIMIT, None, exited)
 
 
 IMPORTS = (8, 40, 5)
@@ -74,3 +80,40 @@ def test_a_run_with_no_steady_second_has_no_verdict(phases):
 def test_warmup_replaces_the_search_for_imports():
     assert judged(IMPORTS, warmup=1).verdict == "leak"
     assert judged(IMPORTS, warmup=9).verdict is None
+
+
+@pytest.mark.parametrize("seconds", [5, 6, 7, 7.9, 9, 11, 13, 15.5, 19, 30, 61])
+def test_a_buffer_that_is_flushed_is_never_a_leak(seconds):
+    verdict = watched(lambda t: 10 + 2 * (t % 4), seconds).judgement.verdict
+    assert verdict in (("flat", "bounded") if seconds > 13 else ("flat", "bounded", "inconclusive"))
+
+
+@pytest.mark.parametrize("seconds", [20, 30, 61])
+def test_a_leak_under_a_flushed_buffer_gets_its_own_rate(seconds):
+    judgement = watched(lambda t: 10 + 2 * (t % 2) + 0.3 * t, seconds).judgement
+    assert judgement.verdict == "leak"
+    assert judgement.growth.slope * TICKS_A_SECOND == pytest.approx(0.3 * MB, rel=0.2)
+
+
+def test_a_leak_under_scratch_memory_is_found_by_its_floor():
+    chance = random.Random(1)
+    scratch = [chance.uniform(1, 60) for _ in range(1000)]
+    judgement = watched(lambda t: 10 + 3 * t + scratch[int(t * 20)], 20).judgement
+    assert judgement.verdict == "leak"
+    assert judgement.growth.slope * TICKS_A_SECOND == pytest.approx(3 * MB, rel=0.3)
+
+
+def test_memory_that_is_freed_once_does_not_excuse_a_leak():
+    assert watched(lambda t: 10 + 2 * t + 5 * (t < 1), 10).judgement.verdict == "leak"
+
+
+@pytest.mark.parametrize("exited", [False, True])
+@pytest.mark.parametrize(("seconds", "verdict"), [(6.5, "leak"), (9, "leak"), (30, "inconclusive")])
+def test_an_idle_ending_does_not_hide_a_leak(seconds, verdict, exited):
+    finding = watched(lambda t: 10 * min(t, 5), seconds, works_until=5, exited=exited)
+    assert finding.judgement.verdict == verdict
+
+
+def test_growth_that_stops_just_before_the_program_does_is_no_pass():
+    assert watched(lambda t: 10 * min(t, 8), 11, exited=True).doubt == "ending"
+    assert watched(lambda t: 10 * min(t, 4), 11, exited=True).judgement.verdict == "bounded"

@@ -1,0 +1,113 @@
+"""What `run` and `watch` share: their options, their files and their exit statuses."""
+
+import argparse
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from leakcheck import settings, verdicts
+from leakcheck.cli._output import CANNOT_RUN, progress
+from leakcheck.report import files, json_file, page
+from leakcheck.result import Result
+from leakcheck.settings import Form, OptionError, parse_options, parse_value
+from leakcheck.supervisor.limits import default_max_memory
+from leakcheck.supervisor.watching import Ending, Terms, Watched
+from leakcheck.units import parse_seconds
+
+NO_LEAK, LEAK, FAILED, TOO_SHORT = 0, 1, 3, 4
+STOPPED_BY = {
+    Ending.OUT_OF_TIME: "--max-seconds",
+    Ending.OUT_OF_MEMORY: "--max-memory",
+    Ending.INTERRUPTED: "a signal",
+}
+_RENDERERS = {"json": json_file.render, "report": page.render}
+
+
+def add_options(parser: argparse.ArgumentParser, max_slope: str, max_seconds: str) -> None:
+    parser.epilog = "Exit status: 0 no leak, 1 a leak, 3 the program failed, 4 too short to judge."
+    add = parser.add_argument
+    add("--max-slope", metavar="RATE", help=max_slope)
+    add("--max-seconds", metavar="TIME", help=max_seconds)
+    add("--max-memory", metavar="SIZE", help="stop at this size (default: half of what is free)")
+    add("--warmup", metavar="TIME", help="how long start-up takes (default: found by itself)")
+    add("--memory", metavar="SIZE", help="the memory of the real job's machine, for the forecast")
+    add("--json", metavar="FILE", help="write the result as JSON")
+    add("--report", metavar="FILE", help="write the result as an HTML page")
+
+
+def read_terms(arguments: argparse.Namespace, rate: Form = settings.RATE) -> Terms:
+    """Raises OptionError."""
+
+    def read(flag: str, form: Form) -> object:
+        text = getattr(arguments, flag[2:].replace("-", "_"))
+        return None if text is None else parse_value(flag, text, form)
+
+    given = {name: getattr(arguments, name) for name in ("max_seconds", "max_memory")}
+    parsed = parse_options(given, lambda name: f"--{name.replace('_', '-')}")
+    others: dict[str, Any] = {
+        "max_slope": read("--max-slope", rate),
+        "warmup": read("--warmup", (parse_seconds, "seconds (30, '90 s', '5 min')")),
+        "memory": read("--memory", settings.MACHINE_SIZE),
+    }
+    max_memory = parsed.get("max_memory") or default_max_memory(workers=1)
+    return Terms(max_seconds=parsed.get("max_seconds"), max_memory=max_memory, **others)
+
+
+class Outputs:
+    """The files of `--json` and `--report`. What could not be written is refused at once."""
+
+    def __init__(self, command: str, arguments: argparse.Namespace) -> None:
+        self._command = command
+        self._paths = {
+            name: Path(given).expanduser().absolute()
+            for name in _RENDERERS
+            if (given := getattr(arguments, name)) is not None
+        }
+        if "report" in self._paths and not importlib.util.find_spec("matplotlib"):
+            raise OptionError(
+                "--report needs matplotlib: install pytest-leakcheck with its `report` extra"
+            )
+        if len({os.path.realpath(path) for path in self._paths.values()}) < len(self._paths):
+            raise OptionError("--json and --report name the same file")
+        for name, path in self._paths.items():
+            try:
+                files.check_writable(path)
+            except OSError as error:
+                reason = f"cannot write this file: {error.strerror or error}"
+                raise OptionError(f"--{name}={getattr(arguments, name)!r}: {reason}") from None
+
+    def would_replace(self, path: str) -> bool:
+        return os.path.realpath(path) in map(os.path.realpath, self._paths.values())
+
+    def write(self, result: Result) -> bool:
+        """False if a file could not be written, which is also said."""
+        has_failed = False
+        for name, path in self._paths.items():
+            try:
+                files.write_atomically(path, _RENDERERS[name]([result]))
+            except OSError as error:
+                progress(f"leakcheck {self._command}: could not write {path}: {error}")
+                has_failed = True
+        return not has_failed
+
+
+def failure(watched: Watched) -> str | None:
+    """How the program failed, if it did so by itself."""
+    if watched.ending is not Ending.EXITED or not watched.status:
+        return None
+    return f"status {watched.status}" if watched.status > 0 else f"signal {-watched.status}"
+
+
+def settle(watched: Watched, text: str, outputs: Outputs) -> int:
+    """Gives the result its outcome, writes it, and returns the exit status."""
+    result, failed = watched.result, failure(watched)
+    if failed or result.verdict is None:
+        status = FAILED if failed else TOO_SHORT
+    else:
+        status = LEAK if result.verdict in verdicts.FAILING else NO_LEAK
+    result.outcome = "failed" if status else "passed"
+    if status:
+        result.message = f"the program failed with {failed}" if failed else text
+    is_written = outputs.write(result)
+    return status or (NO_LEAK if is_written else CANNOT_RUN)

@@ -1,0 +1,233 @@
+"""Judging a process tree by time, from outside: a command that we start, or a running process."""
+
+import contextlib
+import enum
+import math
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from leakcheck.analysis import timeline
+from leakcheck.analysis.thresholds import DEFAULT_LIMIT
+from leakcheck.analysis.timeline import TICKS_A_SECOND, Finding, Reading, Timeline
+from leakcheck.result import Result
+from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.units import Rate
+from leakcheck.worker import proc
+
+_GRACE_SECONDS = 3.0  # for a stopped command to remove its files, before it is killed
+_MOST_SAMPLES = 150  # of each signal in a result, as in a scenario's
+_LIBRARY = re.compile(rb"/[^/\n]+\.so(?:\.[\d.]+)?$", re.MULTILINE)
+_BY_TIME = "judged from outside and by time, so an iteration in a result's file is one second"
+_DOUBTS = {
+    "flushes": "memory was given back now and then, too few times to tell whether all of it is: "
+    "watch for several times as long",
+    "ending": "memory grew until the program's last stage, which may be a full buffer or the end "
+    "of a loop that leaks: `leakcheck run` tells them apart",
+}
+_FILLING = "a buffer that is still filling looks the same: if it may be one, watch for longer"
+
+
+class Ending(enum.Enum):
+    EXITED = enum.auto()
+    JUDGED = enum.auto()
+    OUT_OF_TIME = enum.auto()
+    OUT_OF_MEMORY = enum.auto()
+    INTERRUPTED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user asked for."""
+
+    max_slope: Rate | None
+    max_seconds: float | None
+    max_memory: float  # of the whole tree, and not its growth
+    warmup: float | None  # seconds
+    memory: float | None  # of the real job's machine, for the forecast
+
+
+@dataclass(frozen=True)
+class Watched:
+    result: Result
+    ending: Ending
+    status: int | None  # negative for a signal, and None if the process is not our child
+    seconds: float
+
+
+class Watcher:
+    """Reads a tree whenever `poll` is called, and keeps a bounded timeline of it."""
+
+    def __init__(self, tree: ProcessTree) -> None:
+        self.rss = 0.0
+        self.last_import = 0.0  # when a native library was last loaded
+        self._tree = tree
+        self._timeline = Timeline()
+        self._start, self._due = time.monotonic(), 0.0
+        self._libraries: set[bytes] = set()
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._start
+
+    def poll(self, ceiling: float, looks_for_imports: bool = True) -> None:
+        seconds, self.rss = self.seconds, self._tree.rss()
+        if seconds < self._due and self.rss < ceiling:
+            return
+        processes = [self._tree.root, *self._tree.descendants()]
+        if looks_for_imports and (new := _libraries(processes) - self._libraries):
+            self._libraries |= new
+            self.last_import = seconds
+        values, activity = self._tree.read(), _activity(processes)
+        if not _has_exited(self._tree.root):  # or it was read half gone
+            self._timeline.add(Reading(seconds, values, len(self._libraries), activity))
+        self._due = seconds + self._timeline.interval
+
+    def result(self, name: str, limit: Rate, warmup: float | None, ending: Ending) -> Result:
+        readings = self._timeline.readings
+        if ending is Ending.OUT_OF_MEMORY:
+            return _as_result(name, timeline.judge_at_ceiling(readings, limit, warmup))
+        finding = timeline.judge_readings(readings, limit, warmup, ending is Ending.EXITED)
+        return _as_result(name, finding)
+
+
+def watch_command(name: str, command: Sequence[str], terms: Terms) -> Watched:
+    """The command keeps our terminal, files and environment. OSError if it cannot be started."""
+    with noting_signals() as signals, subprocess.Popen(command, close_fds=False) as process:
+        tree = ProcessTree(process.pid)
+        watcher, ending = Watcher(tree), None
+        try:
+            ending = _follow(watcher, terms, signals, lambda: process.poll() is not None)
+            seconds = watcher.seconds
+        finally:
+            if ending is not Ending.EXITED:
+                stop(process, tree, gently=ending is not Ending.OUT_OF_MEMORY)
+    result = watcher.result(name, limit_by_time(terms), terms.warmup, ending)
+    return Watched(result, ending, process.returncode, seconds)
+
+
+def watch_process(pid: int, terms: Terms) -> Watched:
+    """Only reads. Raises psutil's errors if there is no such process, or it may not be read."""
+    tree = ProcessTree(pid, ignored=[psutil.Process().pid])
+    if _has_exited(tree.root):
+        raise psutil.NoSuchProcess(pid)
+    tree.root.memory_info()
+    name = " ".join([f"pid {pid}:", *(tree.root.cmdline() or [tree.root.name()])])
+    watcher = Watcher(tree)
+    with noting_signals() as signals:
+        ending = _follow(watcher, terms, signals, lambda: _has_exited(tree.root))
+    seconds = watcher.seconds
+    result = watcher.result(name, limit_by_time(terms), terms.warmup, ending)
+    return Watched(result, ending, None, seconds)
+
+
+def limit_by_time(terms: Terms) -> Rate:
+    if terms.max_slope is None or terms.max_slope.per_iteration:
+        return Rate(per_second=DEFAULT_LIMIT.per_second)
+    return terms.max_slope
+
+
+def _follow(
+    watcher: Watcher, terms: Terms, signals: list[int], has_exited: Callable[[], bool]
+) -> Ending:
+    while True:
+        watcher.poll(terms.max_memory)
+        if signals:
+            return Ending.INTERRUPTED
+        if has_exited():
+            return Ending.EXITED
+        if watcher.rss >= terms.max_memory:
+            return Ending.OUT_OF_MEMORY
+        if watcher.seconds >= (terms.max_seconds or math.inf):
+            return Ending.OUT_OF_TIME
+        time.sleep(timeline.FIRST_INTERVAL)  # readings thin out, but max_memory needs every one
+
+
+def _libraries(processes: Sequence[psutil.Process]) -> set[bytes]:
+    return {name for each in processes for name in _LIBRARY.findall(proc.read(each.pid, "maps"))}
+
+
+def _activity(processes: Sequence[psutil.Process]) -> float:
+    """A loop that mostly sleeps takes too little processor time to show, but it does wake up."""
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error, NotImplementedError):
+            total += sum(process.cpu_times()[:2]) + sum(process.num_ctx_switches())
+    return total
+
+
+def _has_exited(process: psutil.Process) -> bool:
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _as_result(name: str, finding: Finding) -> Result:
+    """Ticks become seconds, counted from the start of the watch."""
+    judgement, part = finding.judgement, finding.part
+    result = Result(name, verdict=judgement.verdict, signal=judgement.signal)
+    if judgement.verdict is None or not part:
+        return result
+
+    def each_second(rate: float | None) -> float | None:
+        return None if rate is None else rate * TICKS_A_SECOND
+
+    start, end = part[0].seconds, part[-1].seconds
+    result.iterations, result.seconds = round(end), end
+    result.judged_from = round(start + (judgement.judged_from or 0) / TICKS_A_SECOND)
+    result.limit, result.level = each_second(judgement.limit), judgement.level
+    result.resolution = each_second(judgement.resolution)
+    result.peak = max(reading.values["rss"] for reading in part) - part[0].values["rss"]
+    shown = part[:: -(len(part) // _MOST_SAMPLES + 1)][::-1]
+    for signal_name in part[-1].values:
+        fit = judgement.fits.get(signal_name)
+        result.signals[signal_name] = {
+            "slope": fit and each_second(fit.slope),
+            "interval": fit and [each_second(fit.low), each_second(fit.high)],
+            "intercept": fit and fit.intercept - fit.slope * TICKS_A_SECOND * start,
+            "samples": [[round(r.seconds, 3), r.values.get(signal_name, 0)] for r in shown],
+        }
+    if growth := judgement.growth:
+        result.slope = result.rss_slope = each_second(growth.slope)
+        result.interval = [growth.low * TICKS_A_SECOND, growth.high * TICKS_A_SECOND]
+    if finding.doubt:
+        result.notes.append(_DOUBTS[finding.doubt])
+    elif judgement.verdict == "inconclusive":
+        result.notes.append("too noisy to tell, so watch for longer")
+    elif (judgement.verdict, judgement.signal) == ("leak", "rss"):
+        result.notes.append(_FILLING)
+    result.notes.append(_BY_TIME)
+    return result
+
+
+@contextlib.contextmanager
+def noting_signals() -> Iterator[list[int]]:
+    """Ctrl-C is how an endless script is ended, so it must lead to a verdict."""
+    noted: list[int] = []
+    before = {
+        number: signal.signal(number, lambda received, _: noted.append(received))
+        for number in signal.Signals
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP")  # Windows has no SIGHUP
+        and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
+    try:
+        yield noted
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def stop(process: "subprocess.Popen[bytes]", tree: ProcessTree, gently: bool) -> None:
+    if gently:
+        for each in [tree.root, *tree.descendants()]:
+            with contextlib.suppress(psutil.Error):
+                each.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+    tree.kill()
