@@ -8,7 +8,11 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
+from leakcheck.cli import _programs, _script_fixture
 from leakcheck.cli._output import refuse
+from leakcheck.settings import OptionError
+
+PASSES_ARGUMENTS_ON = True
 
 _MAX_NAME = 80  # keeps a node id on one line of a terminal's report
 _MAX_SOURCE = 2000  # about the longest address that browsers take
@@ -49,22 +53,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="numpy",
         help="what the report is about (default: numpy)",
     )
+    parser.add_argument(
+        "--script",
+        metavar="FILE",
+        help="run this script once, and write the fixture around a copy; its arguments follow --",
+    )
+    _programs.add_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    kind, passed_on = _KINDS[arguments.template], arguments.rest
     try:
-        path = _write(arguments.name, arguments.source, _KINDS[arguments.template])
-    except (_RefusedError, OSError) as error:
+        if passed_on and (arguments.script is None or passed_on[0] != "--"):
+            raise _RefusedError(f"unrecognized arguments: {' '.join(passed_on)}")
+        source = None if arguments.source is None else _url_literal(arguments.source)
+        path, in_suite = _free_path(arguments.name, kind)
+        if arguments.script is not None:
+            _write_around_script(path, [arguments.script, *passed_on[1:]], source, arguments)
+        elif _programs.flags(arguments):
+            raise _RefusedError("--python and --with are for running a --script")
+        else:
+            _create(path, _render(kind, source, with_markers=in_suite).encode())
+    except (_RefusedError, OptionError, OSError) as error:
         return refuse("new", error)
-    print(f"Wrote {path}. Fill in each TODO, then run:\n\n  pytest {shlex.quote(str(path))}")
+    flags = [flag.replace("--", "--leak-", 1) for flag in _programs.flags(arguments)]
+    command = shlex.join(["pytest", str(path), *flags])
+    print(f"Wrote {path}. Fill in each TODO, then run:\n\n  {command}")
     return 0
 
 
-def _write(name: str, source: str | None, kind: _Kind) -> Path:
+def _free_path(name: str, kind: _Kind) -> tuple[Path, bool]:
+    """Where the file goes, and whether that is in leakcheck's own suite."""
     file_name = _file_name(name)
     in_suite = Path("fixtures", kind.folder).is_dir() and Path("fixtures", "conftest.py").is_file()
-    text = _render(kind, source, with_markers=in_suite)
-
     if in_suite:
         root, folder = Path("fixtures"), Path("fixtures", kind.folder)
     else:
@@ -73,11 +94,26 @@ def _write(name: str, source: str | None, kind: _Kind) -> Path:
     namesakes = root.glob(file_name) if root == Path() else root.rglob(file_name)
     if namesake := next(namesakes, None):
         raise _RefusedError(f"{namesake} exists already; choose another name")
+    return folder / file_name, in_suite
 
-    path = folder / file_name
-    with path.open("x", encoding="utf-8") as file:
-        file.write(text)
-    return path
+
+def _write_around_script(
+    path: Path, words: list[str], source: str | None, arguments: argparse.Namespace
+) -> None:
+    folder = path.with_name(path.stem.removeprefix("test_") + "_script")
+    if folder.exists():
+        raise _RefusedError(f"{folder} exists already; choose another name")
+    ran = _script_fixture.measure(words, arguments)
+    text = _script_fixture.render(words, folder.name, ran, source)
+    for name, content in _script_fixture.copies(words[0], ran).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        _create(folder / name, content)
+    _create(path, text.encode())
+
+
+def _create(path: Path, content: bytes) -> None:
+    with path.open("xb") as file:
+        file.write(content)
 
 
 def _file_name(name: str) -> str:
@@ -97,7 +133,7 @@ def _render(kind: _Kind, source: str | None, with_markers: bool) -> str:
         imports="\n".join(kind.imports),
         # The libraries' markers are registered by leakcheck's suite alone.
         markers="".join(f"    pytest.mark.{name},\n" for name in kind.markers if with_markers),
-        source="" if source is None else f"        source={_url_literal(source)},\n",
+        source="" if source is None else f"        source={source},\n",
         max_slope=kind.max_slope,
     )
     return header + "\n\n" + (templates / kind.template).read_text(encoding="utf-8")
@@ -109,4 +145,4 @@ def _url_literal(source: str) -> str:
         raise _RefusedError(f"--source has {len(url)} characters, and the most is {_MAX_SOURCE}")
     if not re.fullmatch(r"https?://.+", url, re.IGNORECASE) or not url.isprintable():
         raise _RefusedError(f"--source takes an http:// or https:// address, not {source!r}")
-    return '"' + url.encode("unicode_escape").decode("ascii").replace('"', r"\x22") + '"'
+    return _script_fixture.literal(url)

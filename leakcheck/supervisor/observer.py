@@ -11,13 +11,13 @@ import sys
 from leakcheck.protocol import Channel, ChannelClosedError, Message, Progress
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.listener import readable
-from leakcheck.supervisor.monitor import Monitor
+from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 
 _STOP: Message = {"stop": True, "quick": True, "pause_at": 0, "pause_at_epoch_end": 0}
 
 
-def _serve(channel: Channel, monitor: Monitor) -> None:
+def _serve(channel: Channel, monitor: ScriptMonitor) -> None:
     stopped = False
     while True:
         message = channel.receive() if readable([channel], monitor.guard.poll_seconds) else None
@@ -44,7 +44,7 @@ def main() -> None:
     endpoint, pid, progress_path, name, settings = pickle.load(sys.stdin.buffer)
     progress = Progress(progress_path)
     tree = ProcessTree(pid, ignored=[os.getpid()])
-    monitor = Monitor(name, settings, tree, progress, workers=1)
+    monitor = ScriptMonitor(name, settings, tree, progress, workers=1)
     with contextlib.suppress(ChannelClosedError):
         _serve(Channel.connect(endpoint), monitor)
 

@@ -1,0 +1,111 @@
+"""Running an unchanged program with its loops watched. Nothing here imports pytest."""
+
+import builtins
+import contextlib
+import ctypes
+import importlib.machinery
+import os
+import runpy
+import signal
+import sys
+import types
+from typing import Any, Iterator, List, Sequence
+
+from leakcheck.protocol import Channel, Progress, ScenarioError
+from leakcheck.worker import children
+from leakcheck.worker.leak import Leak
+from leakcheck.worker.preload import ImportGate
+from leakcheck.worker.script.follower import Follower, Stop
+from leakcheck.worker.script.messages import ProgramStart
+from leakcheck.worker.script.rewriting import Rewriter
+
+_PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
+_WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def main(request: ProgramStart) -> None:
+    """The process of `leakcheck run`. It ends as the program would, by the interpreter's exit."""
+    if sys.platform == "linux" and not request["to_end"]:  # a whole job is left as it would be
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        _prctl(_PR_SET_THP_DISABLE, 1)  # huge pages move RSS 2 MB at a time
+    leak = Leak(Channel.connect(request["endpoint"]), Progress(request["progress"]))
+    children.follow(os.path.dirname(request["progress"]))
+    target, is_module = request["target"], request["is_module"]
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, os.getcwd() if is_module else _folder_of(target))
+    _hide_our_frames()
+    follower = Follower(leak, target, request["loop"], request["warmup"])
+    _execute(follower, target, is_module, request["arguments"])
+
+
+def run_in_scenario(leak: Leak, path: Any, arguments: Sequence[Any]) -> None:
+    """`leak.script`. What the program raises is the test's failure."""
+    __tracebackhide__ = True
+    if not isinstance(path, (str, os.PathLike)) or not os.path.isfile(path):
+        raise ScenarioError(f"leak.script() found no file {str(path)!r:.200} from {os.getcwd()}")
+    target = os.fspath(path)
+    with _restoring_interpreter():
+        sys.path.insert(0, _folder_of(target))
+        try:
+            _execute(Follower(leak, target), target, False, [str(each) for each in arguments])
+        except SystemExit as ending:
+            if ending.code not in (None, 0):
+                raise ScenarioError(f"{target} exited with {ending.code!r}") from None
+
+
+def _execute(follower: Follower, target: str, is_module: bool, arguments: List[str]) -> None:
+    __tracebackhide__ = True
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    sys.argv = ["-m" if is_module else target, *arguments]
+    rewriter = Rewriter(follower.finder, target.partition(".")[0] if is_module else None)
+    run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what python calls
+    try:
+        with rewriter.installed(_loaded_modules()), contextlib.suppress(Stop):
+            if is_module:
+                run_as_main(target)
+            elif os.path.isdir(target):
+                run_as_main("__main__", alter_argv=False)
+            else:
+                path = os.path.abspath(target)
+                loader = importlib.machinery.SourceFileLoader("__main__", path)
+                vars(module).update(__file__=path, __loader__=loader, __cached__=None)
+                exec(rewriter.compile(loader.get_data(path), path), vars(module))
+    finally:
+        follower.end()
+
+
+def _loaded_modules() -> List[Any]:
+    """With those of a library that a launcher has loaded, and hides until it is imported."""
+    gates = [finder for finder in sys.meta_path if isinstance(finder, ImportGate)]
+    hidden = [gate._loaded.modules for gate in gates if gate._loaded]
+    return [module for modules in (sys.modules, *hidden) for module in list(modules.values())]
+
+
+def _folder_of(target: str) -> str:
+    path = os.path.realpath(target)
+    return path if os.path.isdir(path) else os.path.dirname(path)
+
+
+def _prctl(option: int, value: int) -> None:
+    ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def _hide_our_frames() -> None:
+    show = sys.excepthook
+
+    def show_from_the_program(kind: Any, error: BaseException, traceback: Any) -> None:
+        while traceback and traceback.tb_frame.f_code.co_filename.startswith(_WORKER):
+            traceback = traceback.tb_next
+        show(kind, error.with_traceback(traceback), traceback)
+
+    sys.excepthook = show_from_the_program
+
+
+@contextlib.contextmanager
+def _restoring_interpreter() -> Iterator[None]:
+    before = sys.argv, sys.path[:], sys.modules["__main__"]
+    try:
+        yield
+    finally:
+        sys.argv, sys.path[:], sys.modules["__main__"] = before

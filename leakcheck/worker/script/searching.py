@@ -1,0 +1,71 @@
+"""Searches for what holds a leak, over the turns of a loop that cannot be run again."""
+
+import contextlib
+from time import perf_counter
+from typing import Any, Iterator, Sequence
+
+from leakcheck.protocol import Message
+from leakcheck.worker.script.messages import Order
+
+_SETTLING_TURNS = 2  # after which the batches in use have been made under the trace too
+_FEWEST_TURNS = 5  # in fewer, what is kept looks like what is merely in use
+# With a framework loaded, a census of all objects takes many seconds. The user's own come first.
+_MANY_MODULES = 1000
+
+
+class Search:
+    """It never fails the program: an error becomes its finding."""
+
+    def __init__(self, main_file: str, order: Order, ignored: Sequence[object]) -> None:
+        self._main_file, self._order, self._ignored = main_file, order, [*ignored, self]
+        self._findings: Message = {}
+        self._search: Any = None
+        self._begin(everything=True)
+
+    def turn(self) -> bool:
+        """False once it has seen enough."""
+        self._turns += 1
+        if self._turns == _SETTLING_TURNS and not self._order["turns"] and self._search:
+            with self._noting_errors():
+                self._search.advance(self._turns)
+                self._settled = self._turns
+        if not self._has_seen_enough():
+            return True
+        holders = self.finish().get("objects", {}).get("holders", ())
+        held = sum(holder["bytes"] for holder in holders)
+        if self._is_thorough or (holders and held >= self._order["slope"] / 2):
+            return False
+        self._begin(everything=True)
+        return True
+
+    def finish(self) -> Message:
+        search, self._search = self._search, None
+        if search:
+            with self._noting_errors():
+                findings = search.finish(max(self._turns - self._settled, 1))
+                if self._turns >= _FEWEST_TURNS or not self._findings:
+                    self._findings = findings
+        return self._findings
+
+    def _begin(self, everything: bool) -> None:
+        self._is_thorough, self._turns, self._settled = everything, 0, 0
+        with self._noting_errors():
+            from leakcheck.worker.probes.search import HolderSearch
+
+            self._search = HolderSearch(self._main_file, True, self._ignored)
+        self._began = perf_counter()
+
+    def _has_seen_enough(self) -> bool:
+        seconds, order = perf_counter() - self._began, self._order
+        # Whole epochs, so that what an epoch holds for a while is not counted as kept.
+        is_whole = self._turns % max(order["turns"], 1) == 0
+        due = order["seconds"] if is_whole else order["longest"]
+        return self._turns >= _FEWEST_TURNS and seconds >= due
+
+    @contextlib.contextmanager
+    def _noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"[:300]
+            self._findings = self._findings or {"error": {"part": None, "reason": reason}}

@@ -1,0 +1,304 @@
+"""`leakcheck run`, on scripts whose truth is in their source."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pexpect
+import psutil
+import pytest
+
+RUN = [sys.executable, "-m", "leakcheck", "run"]
+QUICK = "--max-seconds=1.5"
+KEEP = "kept.append(bytes(50_000)); time.sleep(0.005)"
+ENDLESS_LEAK = f"""
+    kept = []
+    while True:
+        {KEEP}
+"""
+
+
+def write(folder, source, name="train.py"):
+    """The source's own lines start at line 2."""
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("import os, sys, time" + textwrap.dedent(source))
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run_script(source, *options, words=("train.py",), **more):
+        write(tmp_path, source)
+        command = [*RUN, "--json=out.json", *options, *words]
+        finished = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=120, **more
+        )
+        finished.output = finished.stdout + finished.stderr
+        if (tmp_path / "out.json").exists():
+            (finished.result,) = json.loads((tmp_path / "out.json").read_text())["results"]
+            finished.cause = (finished.result["explanation"] or {}).get("summary")
+        return finished
+
+    return run_script
+
+
+def test_a_leak_gets_its_cause_from_one_run_that_is_stopped_between_steps(run, tmp_path):
+    source = f"""
+        def main():
+            kept = []
+            print("started")
+            try:
+                for step in range(10**9):
+                    is_between_steps = False
+                    try:
+                        {KEEP}
+                    except Exception:
+                        pass
+                    is_between_steps = True
+            finally:
+                print("saved", is_between_steps)
+        main()
+    """
+    ran = run(source, QUICK, "--report=out.html", words=["train.py", "a b"])
+    assert ran.returncode == 1, ran.output
+    assert ran.stdout.startswith("started\nsaved True\nleakcheck run: leak: grows 50")
+    assert ran.stdout.count("started") == 1
+    assert ran.result["loop"] == "the loop at train.py:6 (for step in range(10**9):)"
+    assert ran.cause.startswith("kept → list")
+    assert "train.py:9" in ran.cause
+    assert "kept → list" in (tmp_path / "out.html").read_text()
+    offered = shlex.split(ran.stdout.splitlines()[-1].partition(":")[2])
+    assert offered == ["leakcheck", "new", "train", "--script", "train.py", "--", "a b"]
+
+
+SURROUNDINGS = """
+    import helper, multiprocessing, pickle
+    def square(x):
+        for _ in range(1):
+            return x * x
+    if __name__ == "__main__":
+        print(sys.argv[1:], sys.path[0], os.path.abspath(__file__), __spec__ and __spec__.name)
+        print(input(), sys.flags.hash_randomization, [n for n in sys.modules if "pytest" in n])
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(pool.map(square, [3]), list(helper.shapes()))
+        sys.exit(5)
+"""
+LOOP_SHAPES = """
+    def shapes():
+        count = 0
+        while count < 9:
+            count += 1
+            if count == 2:
+                continue
+            if count == 4:
+                break
+            yield count
+        while not count:
+            pass
+        else:
+            yield "else"
+        for first, *rest in [(1, 2, 3)]:
+            yield rest
+        else:
+            yield "for else"
+        class Table:
+            for name in "ab":
+                pass
+        yield Table.name
+"""
+
+
+@pytest.mark.parametrize("target", [["train.py"], ["-m", "train"]], ids=["script", "module"])
+def test_the_program_runs_as_python_would_run_it(run, tmp_path, target):
+    write(tmp_path, LOOP_SHAPES, "helper.py")
+    words = [*target, "--json", "-m", "--", "$HOME; x"]
+    ran = run(SURROUNDINGS, words=words, input="typed\n")
+    plain = subprocess.run(
+        [sys.executable, *words], cwd=tmp_path, capture_output=True, text=True, input="typed\n"
+    )
+    assert plain.returncode == 5
+    assert ran.stdout.startswith(plain.stdout), ran.output
+    assert (ran.returncode, ran.stderr) == (3, "leakcheck run: the program failed with status 5\n")
+
+
+def test_a_traceback_is_the_programs_own(run, tmp_path):
+    ran = run("\nfor step in range(3):\n    1 / (2 - step)")
+    plain = subprocess.run([sys.executable, "train.py"], cwd=tmp_path, capture_output=True)
+    assert ran.stderr.startswith(plain.stderr.decode())
+    assert (ran.returncode, ran.result["outcome"]) == (3, "failed")
+
+
+LOADS_THEN_TRAINS = f"""
+    def load():
+        kept = []
+        for index in range(300):
+            {KEEP}
+        return kept
+    shards = load()
+    for epoch in range(10**6):
+        for shard in shards[:20]:
+            time.sleep(0.002)
+"""
+
+
+def test_loading_data_first_is_not_a_leak_and_the_outer_loop_gives_the_epochs(run):
+    ran = run(LOADS_THEN_TRAINS, "--max-seconds=3")
+    assert (ran.returncode, ran.result["verdict"]) == (0, "flat"), ran.output
+    assert "train.py:9" in ran.result["loop"]
+    assert ran.result["epoch_length"] == 20
+
+
+def test_a_named_loop_is_judged_whatever_it_seems_to_do(run):
+    ran = run(LOADS_THEN_TRAINS, "--loop=train.py:4")
+    assert ran.returncode == 1, ran.output
+    assert "train.py:4" in ran.result["loop"]
+
+
+@pytest.mark.parametrize(
+    "header", ["for index in range(500):", "while len(kept) < 500:"], ids=["known", "unknown"]
+)
+def test_a_loop_that_ends_by_itself_is_explained_in_time_and_evaluating_hides_nothing(run, header):
+    source = f"""
+        kept = []
+        {header}
+            {KEEP}
+        del kept
+        for batch in range(400):
+            time.sleep(0.005)
+    """
+    ran = run(source)
+    assert ran.returncode == 1, ran.output
+    assert "train.py:3" in ran.result["loop"]
+    assert ran.cause.startswith("kept → list")
+
+
+def test_a_leak_at_each_epochs_end_is_found_in_an_imported_module(run, tmp_path):
+    trainer = """
+        previews = []
+        def one_pass():
+            for batch in range(25):
+                time.sleep(0.003)
+        def fit():
+            for epoch in range(10**6):
+                one_pass()
+                previews.append(bytes(1_000_000))
+    """
+    write(tmp_path, trainer, "project/trainer.py")
+    ran = run("\nfrom project import trainer\ntrainer.fit()", "--max-seconds=3")
+    assert "trainer.py:4" in ran.result["loop"], ran.output
+    assert ran.result["epoch_growth"] == pytest.approx(1e6, rel=0.02)
+    assert "previews → list" in ran.cause
+    assert "trainer.py:9" in ran.cause
+
+
+def test_the_cause_is_found_before_max_memory(run):
+    source = "\nkept = []\nwhile True:\n    kept.append(b'x' * 500_000); time.sleep(0.01)"
+    ran = run(source, "--max-memory=200 MB", "--to-end")
+    assert ran.returncode == 1, ran.output
+    assert ran.cause.startswith("kept → list")
+    assert "stopped by --max-memory" in ran.stdout
+
+
+def test_to_end_lets_the_job_finish_and_writes_the_cause_while_it_runs(run):
+    source = f"""
+        kept = []
+        while not os.path.exists("out.json"):
+            {KEEP}
+        print("the cause is on disk:", "kept" in open("out.json").read())
+    """
+    ran = run(source, "--to-end")
+    assert ran.stdout.startswith("the cause is on disk: True\n"), ran.output
+    assert (ran.returncode, ran.result["outcome"]) == (1, "failed")
+
+
+def test_to_end_finds_a_leak_that_begins_after_a_pass(run):
+    source = """
+        kept = []
+        for step in range(10**7):
+            time.sleep(0.001)
+            if step > 2500:
+                kept.append(b"x" * 100_000)
+            if os.path.exists("out.json"):
+                break
+    """
+    ran = run(source, "--to-end")
+    assert ran.returncode == 1, ran.output
+    assert ran.cause.startswith("kept → list")
+
+
+def test_a_program_with_no_loop_in_its_main_thread_is_judged_from_outside(run):
+    source = f"""
+        import threading
+        def work(kept=[]):
+            while True:
+                {KEEP.replace("bytes(50_000)", "b'x' * 50_000")}
+        threading.Thread(target=work).start()
+    """
+    ran = run(source, "--max-seconds=3")
+    assert (ran.returncode, ran.result["loop"]) == (1, None), ran.output
+    assert "no loop was found" in ran.stdout
+
+
+def test_a_signal_ends_the_program_with_a_verdict(tmp_path):
+    write(tmp_path, ENDLESS_LEAK + "        len(kept) == 600 and print(os.getpid(), flush=True)")
+    command = [*RUN, "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        pid = int(process.stdout.readline())
+        process.send_signal(signal.SIGTERM)
+        report = process.stdout.read()
+    assert process.returncode == 1
+    assert "stopped by a signal" in report
+    assert not psutil.pid_exists(pid)
+
+
+def test_a_whole_job_outlives_its_supervisor(tmp_path):
+    source = """
+        for step in range(400):
+            time.sleep(0.005)
+            step == 200 and print("half", flush=True)
+        print("finished")
+    """
+    write(tmp_path, source)
+    command = [*RUN, "--to-end", "train.py"]
+    options = {"stdout": subprocess.PIPE, "text": True, "env": os.environ | {"TMPDIR": tmp_path}}
+    with subprocess.Popen(command, cwd=tmp_path, **options) as process:
+        process.stdout.readline()
+        process.kill()
+        assert process.stdout.read() == "finished\n"
+
+
+def test_a_terminal_shows_the_live_line_and_gets_its_rows_back(tmp_path):
+    write(tmp_path, ENDLESS_LEAK)
+    variables = {name: value for name, value in os.environ.items() if name != "CI"}
+    command = shlex.join([*RUN, QUICK, "train.py"])
+    shown = pexpect.run(command, cwd=tmp_path, env=variables | {"TERM": "xterm"}, timeout=240)
+    live, report = shown.decode().split("leakcheck run: leak")
+    assert "KB/it, limit" in live
+    assert live.rindex("\x1b[r") > live.rindex("\x1b[1;23r")
+    assert "\x1b" not in report
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["train.py"], 4, "too short to judge: no loop was found"),
+        (["--loop=train.py:3", "train.py"], 4, "--loop=train.py:3 was never reached"),
+        ([], 2, "give a script or a module"),
+        (["python", "train.py"], 2, "with no interpreter before it"),
+        ([sys.executable], 2, "is not a Python script"),
+        (["--loop=train.py", "train.py"], 2, "expected FILE:LINE"),
+        (["--loop=train.py:1", "train.py"], 2, "its loops are at lines 3"),
+        (["--max-slope=fast", "train.py"], 2, "--max-slope='fast'"),
+        (["--json=train.py", "train.py"], 2, "names the script itself"),
+        (["--json=.", "train.py"], 2, "it is a folder"),
+        (["--python=/no/python", "train.py"], 2, "/no/python"),
+    ],
+)
+def test_what_is_not_a_verdict_has_a_status_of_its_own(run, words, status, message):
+    ran = run("\nif False:\n    for _ in (): pass", words=words)
+    assert ran.returncode == status, ran.output
+    (line,) = ran.output.splitlines()
+    assert message in line
