@@ -6,6 +6,7 @@ from leakcheck import malloc_settings
 from leakcheck.analysis.judgement import Doubt, Judgement
 from leakcheck.analysis.model import Budget
 from leakcheck.protocol import Message
+from leakcheck.report import outlook
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.signals import COUNTS
@@ -28,7 +29,7 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
         ceiling = budget.ceilings.get(judgement.signal)
         if ceiling and result.signals[judgement.signal]["samples"][-1][1] >= ceiling:
             yield f"stopped before the system's limit on {judgement.signal}"
-    elif judgement.verdict == "leak" and judgement.cut_short and not result.epoch_growth:
+    elif judgement.verdict == "leak" and judgement.cut_short and outlook.may_be_buffer(result):
         yield (
             "the run ended while memory still grew, so this may be a buffer that is filling: "
             "if so, set warmup to the iterations that it takes, and allow time for them"

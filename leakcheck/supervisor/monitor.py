@@ -6,7 +6,6 @@ from typing import Any
 
 from leakcheck import settings as forms
 from leakcheck import signals
-from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Epochs
 from leakcheck.protocol import Message, Progress
@@ -70,7 +69,7 @@ class Monitor:
         sampler = self.sampler
         self._runaway = Judgement("over_budget", "rss")
         if sampler and sampler.samples and sampler.judgement is None:
-            self._runaway = judge_runaway(sampler.samples, sampler.budget, self.guard.trail)
+            self._runaway = sampler.procedure.stop_runaway(self.guard.trail)
 
     def result(self) -> Result:
         settings = self._settings

@@ -15,6 +15,7 @@ from leakcheck.protocol import Message
 from leakcheck.report import baseline, message, notes
 from leakcheck.result import Result
 from leakcheck.settings import Settings
+from leakcheck.supervisor import outlook
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.units import format_size, suggested_seconds
@@ -60,6 +61,7 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
         if judgement.once_an_epoch or result.epoch_part not in (None, "in training"):
             result.epoch_growth = an_epoch
     result.peak, result.max_peak = sampler.stretch.peak, budget.settings.max_peak
+    outlook.record(result, sampler, judgement)
     result.notes += notes.on_judgement(result, judgement, budget)
     result.notes += notes.on_coverage(result, budget)
     if result.verdict and result.max_peak is not None and result.peak > result.max_peak:
