@@ -1,4 +1,4 @@
-"""The last word of `leakcheck suite`: which of the catalogue's leaks this environment has."""
+"""The summary that ends `leakcheck suite`: which of the catalogue's leaks this environment has."""
 
 import contextlib
 import textwrap

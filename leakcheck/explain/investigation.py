@@ -21,12 +21,13 @@ Rerun = Callable[[Settings, Message | None, Callable[[Run], None]], Run]
 
 # As shares of the time allowed.
 _LAST_START = 0.85  # a later run could hardly finish
-_WINDOW = (1 / 40, 1 / 15)  # an ordinary window's least and most: 1.5 to 4 s of a minute
 _CENSUS = 1 / 4
+_WINDOW_SECONDS = (1.5, 4.0)  # an ordinary window's least and most, when a minute is allowed
 _WINDOW_STEPS = 10  # for slow steps, a window is made longer until it has so many
 _PROBES_OWN_MEMORY = 1.5e9  # a census, or TensorFlow's symbols
 _WINDOW_BYTES = 50e6  # of growth: far above any noise, and no burden to the machine
 _LONGEST_WINDOW = 20_000  # sees an event that comes once in 2,000 steps ten times
+_NO_FINDINGS = {"warmup", "dataset", "finished"}  # topics that any probe reports
 _NEAR_PEAK = 0.8  # of the peak that was judged; another run never reaches quite the same
 
 
@@ -67,7 +68,7 @@ class Investigation:
             return run
         if self.seconds >= self._allowed:
             self.skip(title, too_late)
-            return None
+            return run if {each["topic"] for each in run.findings} - _NO_FINDINGS else None
         if run.fault:
             self.skip(title, run.fault.partition("\n")[0])
         return run
@@ -86,7 +87,7 @@ class Investigation:
         for finding in run.findings:
             if finding["topic"] == "error":
                 self.skip(finding["data"]["part"] or title, finding["data"]["reason"])
-        if found.keys() <= {"warmup", "dataset", "finished"} and not run.fault and name != "stages":
+        if found.keys() <= _NO_FINDINGS and not run.fault and name != "stages":
             self.skip(title, _why_nothing(run))
         if found.get("warmup", settings.warmup) < min(settings.warmup, self._plan()["warmup"]):
             remark = "The probes had no time for the whole warmup, so a filling buffer may show."
@@ -108,7 +109,9 @@ class Investigation:
         window = min((iterations - warmup) // 2, _LONGEST_WINDOW)
         if result.verdict != "over_budget" and self.total > 0:
             window = min(window, max(int(_WINDOW_BYTES / self.total), 4))
-        least, most = (share * self._allowed for share in _WINDOW)
+        # Further time goes mostly to further probes, or a slow machine would gain nothing by it.
+        minutes = self._allowed / 60
+        least, most = (seconds * min(minutes, minutes**0.5) for seconds in _WINDOW_SECONDS)
         step, block = (result.seconds or 0) / max(iterations, 1), exceeded_block(result)
         return {
             "collect": self.settings.gc == "collect",

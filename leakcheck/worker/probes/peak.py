@@ -56,7 +56,7 @@ class Peak:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """A block in a loop is watched each time, until it has been seen near its worst."""
+        """Watches a block. One in a loop is watched each time, until it is seen near its worst."""
         with contextlib.ExitStack() as stack:
             if not self._caught and not self._concluded:
                 with self._context.reporting_errors():
@@ -85,7 +85,7 @@ class Peak:
 
 
 class NativePeak(Peak):
-    """memray keeps the high-water mark itself, so no spike is too short."""
+    """Finds the stacks at the peak. memray keeps the high-water mark, so no spike is too short."""
 
     _highest: Optional[stacks.Recording] = None
     _start: Optional[int] = None

@@ -15,6 +15,7 @@ from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
 
 _MOST_STACKS = 400  # building one model has thousands, but those beyond add up to little
 _MOST_FRAMES = 40
+_MOST_RECORDS = 3000  # a compiler leaves 100,000, each slow to name, so the smaller are sampled
 # Frames that hand out memory or pass a call on, and say nothing about who wanted it.
 _PLUMBING = re.compile(
     r"operator new|(^|::|_)(m|c|re)alloc$|[mM]emalign|Aligned(M|Re)alloc|Alloc(ator|ate|$)|^mmap"
@@ -85,7 +86,11 @@ class Recording(contextlib.ExitStack):
 
     def _sites(self, records: Iterable[Any]) -> Dict[Site, float]:
         sites: Dict[Site, float] = Counter()  # type: ignore[assignment]
-        for record in records:
+        largest = sorted(records, key=lambda record: -record.size)
+        stride = max(len(largest) // _MOST_RECORDS, 1)
+        weighted = [(record, 1) for record in largest[:_MOST_RECORDS]]
+        weighted += [(record, stride) for record in largest[_MOST_RECORDS + stride // 2 :: stride]]
+        for record, weight in weighted:
             native = record.native_stack_trace()
             if record.allocator == self._memray.AllocatorType.MMAP and _is_reservation(native):
                 continue
@@ -96,7 +101,7 @@ class Recording(contextlib.ExitStack):
                 place += (tuple(sorted({os.path.basename(path) for path, _ in inner})),)
             if place or not lines:
                 frames, is_pythons = _telling_frames(native)
-                sites[frames, place, is_pythons] += record.size
+                sites[frames, place, is_pythons] += weight * record.size
         return sites
 
 
@@ -110,27 +115,33 @@ def growth(short: Recording, first: int, long: Recording, second: int) -> Messag
 
 
 def _is_reservation(native: List[Tuple[str, str, int]]) -> bool:
-    """A thread's stack or an allocator's arena: address space, of which little is touched."""
+    """Whether it maps a thread's stack or an allocator's arena, of which little is touched."""
     return any(re.search("pthread_create|allocate_stack|_mi_|je_", f[0]) for f in native[:4])
 
 
 def _telling_frames(native: List[Tuple[str, str, int]]) -> Tuple[Tuple[str, ...], bool]:
-    """Those between the allocator and the interpreter, and whether it is an object or an array."""
+    """The frames between the allocator and the interpreter, and whether Python asked for it."""
     frames: List[str] = []
     is_pythons: Optional[bool] = None
     for symbol, source, _ in native:
-        name = _plain_name(symbol)
+        name, in_interpreter, is_plumbing = _classify(symbol, source)
         if "_PyEval_EvalFrame" in name or len(frames) == _MOST_FRAMES:
             break
-        in_interpreter = bool(_INTERPRETER.match(name) or _INTERPRETER_SOURCE.search(source))
         if is_pythons is None:
             is_pythons = in_interpreter or bool(_PYTHON_DATA.match(name))
-        if not in_interpreter and not _PLUMBING.search(name) and name not in frames[-1:]:
+        if not in_interpreter and not is_plumbing and name not in frames[-1:]:
             frames.append(name)
     return tuple(frames), is_pythons is not False
 
 
 @functools.lru_cache(maxsize=None)
+def _classify(symbol: str, source: str) -> Tuple[str, bool, bool]:
+    """A frame's plain name, whether it is the interpreter's, and whether it is plumbing."""
+    name = _plain_name(symbol)
+    in_interpreter = bool(_INTERPRETER.match(name) or _INTERPRETER_SOURCE.search(source))
+    return name, in_interpreter, bool(_PLUMBING.search(name))
+
+
 def _plain_name(symbol: str) -> str:
     """A C++ name without its return type, arguments and template parameters."""
     if symbol.startswith(("operator new", "<unknown>")):

@@ -52,7 +52,7 @@ class WindowLoop(Loop):
         return None
 
     def _period(self, window: Window) -> int:
-        """Buffers are equally full only at the same point of each epoch."""
+        """A window is a multiple of this, so that buffers are equally full at both its ends."""
         period = self._context.period or 1
         return period if period <= window.iterations else 1
 
@@ -65,7 +65,7 @@ class WindowLoop(Loop):
         return run >= _FEWEST_ITERATIONS and seconds >= allowed
 
     def _stride(self, window: Window, run: int) -> int:
-        """Look at the clock ever more rarely, but at the end of every epoch."""
+        """The steps until the clock is next read: ever more, but never past an epoch's end."""
         period = self._period(window)
         stride = min(max(run // 8, 1), max(window.iterations - run, 1))
         return min(stride, period - run % period) if period > 1 else stride
