@@ -27,13 +27,16 @@ Applies = Callable[[Explanation, Findings], object]
 Interpret = Callable[[Explanation, Findings], None]
 
 
+def _always(_: Explanation, __: Findings) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Probe:
     title: str
-    verdicts: tuple[str, ...]
-    applies: Applies  # is given the explanation so far
+    applies: Applies = _always  # is given the explanation so far
     # A probe in worker/probes/ as "file.name", or a function that makes its own runs.
-    gather: str | Callable[[Investigation], None] | None
+    gather: str | Callable[[Investigation], None] | None = None
     interpret: Interpret | None = None  # adds words, whether or not this row gathered anything
 
 
@@ -47,7 +50,7 @@ def counting(title: str, applies: Applies, name: str, sentence: str, advice: str
             place = count.place or found.busiest_place()
             explanation.causes.append(Cause(Rank.FRAMEWORK, share, words, advice, True, place))
 
-    return Probe(title, _GROWTH, applies, name, interpret)
+    return Probe(title, applies, name, interpret)
 
 
 def _is_named(explanation: Explanation) -> bool:
@@ -156,29 +159,21 @@ def _add_counter(explanation: Explanation, found: Findings) -> None:
         explanation.causes.append(Cause(Rank.COUNTER, 1.0, sentence))
 
 
-def _always(_: Explanation, __: Findings) -> bool:
-    return True
-
-
-_GROWTH, _PEAK = ("leak",), ("over_budget",)
 _SYSTEM, _STACKS = "files, threads and processes", "native stacks"
-_ALL_ROOTS = "objects that libraries hold"
-PROBES = (
-    Probe("counter", _GROWTH, _always, None, _add_counter),
-    Probe(_SYSTEM, _GROWTH, _outside_the_heap, "growth.system", system.add),
-    Probe("objects in children", _GROWTH, children.grow, "in_children.search", children.add_heap),
+_ALL_ROOTS, _OBJECTS = "objects that libraries hold", "Python objects"
+_STAGES = Probe("tf.data stages", _has_dataset, "stages", _add_stages)
+_COPIES = Probe("copied pages", children.copy, "in_children.inherited", children.add_copies)
+_FOR_GROWTH = (
+    Probe("counter", interpret=_add_counter),
+    Probe(_SYSTEM, _outside_the_heap, "growth.system", system.add),
+    Probe("objects in children", children.grow, "in_children.search", children.add_heap),
+    _COPIES,
     Probe(
-        "copied pages", _GROWTH + _PEAK, children.copy, "in_children.inherited", children.add_copies
+        "files in RAM", beyond_malloc.files_grow, beyond_malloc.FILES_PROBE, beyond_malloc.add_files
     ),
-    Probe(
-        "files in RAM",
-        _GROWTH,
-        beyond_malloc.files_grow,
-        beyond_malloc.FILES_PROBE,
-        beyond_malloc.add_files,
-    ),
-    Probe("address space", _GROWTH, _always, None, beyond_malloc.add_address_space),
-    Probe("Python objects", _GROWTH, _always, "growth.python", tensorflow_state.add),
+    Probe("address space", interpret=beyond_malloc.add_address_space),
+    Probe("TensorFlow's own objects", interpret=tensorflow_state.add),  # from the next row's run
+    Probe(_OBJECTS, _always, "growth.python", python_objects.add),
     counting(
         "JAX's compilations",
         _jax_keeps_objects,
@@ -193,42 +188,46 @@ PROBES = (
         "The autograd graph behind {name} is never freed, and gains nodes, {rate}.",
         "use .detach() or .item() on what you carry from one step to the next.",
     ),
-    Probe(_ALL_ROOTS, _GROWTH, _not_held_by_the_user, "growth.all_roots"),
-    Probe(
-        "search for lost objects", _GROWTH, _held_by_nothing, "growth.lost", python_objects.add_lost
-    ),
-    Probe(_STACKS, _PEAK, _always, "peak.NativePeak", native.add_peak),
-    Probe(_SYSTEM, _PEAK, _peak_is_not_mallocs, "peak.SystemPeak", system.add),
-    Probe("tf.data stages", _GROWTH + _PEAK, _has_dataset, "stages", _add_stages),
-    Probe("leaking stage", _GROWTH, lambda _, found: found.stages, _find_leaking_stage),
-    Probe(_STACKS, _GROWTH, _needs_stacks, "growth.native", native.add_growth),
-    Probe(_ALL_ROOTS, _GROWTH, _may_have_an_owner, "growth.all_roots"),
-    Probe(
-        "long watch of Python objects", _GROWTH, _is_unexplained, "growth.rare", python_objects.add
-    ),
-    Probe("Python objects", _PEAK, _peak_may_be_pythons, "peak.PythonPeak", python_objects.add),
-    Probe(
-        "malloc's settings", _PEAK, allocator.could_fit, allocator.try_remedies, allocator.add_peak
-    ),
-    Probe("malloc's settings", ("fragmentation",), _always, allocator.try_remedies),
-    Probe("fragmentation", ("fragmentation", "leak"), _always, None, allocator.add_growth),
+    Probe(_ALL_ROOTS, _not_held_by_the_user, "growth.all_roots"),
+    Probe("search for lost objects", _held_by_nothing, "growth.lost", python_objects.add_lost),
+    _STAGES,
+    Probe("leaking stage", lambda _, found: found.stages, _find_leaking_stage),
+    Probe(_STACKS, _needs_stacks, "growth.native", native.add_growth),
+    Probe(_ALL_ROOTS, _may_have_an_owner, "growth.all_roots"),
+    Probe("long watch of Python objects", _is_unexplained, "growth.rare"),
+    Probe("fragmentation", interpret=allocator.add_growth),
 )
+_FOR_A_PEAK = (
+    _COPIES,
+    Probe(_STACKS, _always, "peak.NativePeak", native.add_peak),
+    Probe(_SYSTEM, _peak_is_not_mallocs, "peak.SystemPeak", system.add),
+    _STAGES,
+    Probe(_OBJECTS, _peak_may_be_pythons, "peak.PythonPeak", python_objects.add),
+    Probe("malloc's settings", allocator.could_fit, allocator.try_remedies, allocator.add_peak),
+)
+PROBES: dict[str | None, tuple[Probe, ...]] = {
+    "leak": _FOR_GROWTH,
+    "over_budget": _FOR_A_PEAK,
+    "fragmentation": (
+        Probe("malloc's settings", _always, allocator.try_remedies, allocator.add_growth),
+    ),
+}
 
 
 def interpret(found: Findings) -> Explanation:
     """Puts all the findings so far into words."""
     explanation = Explanation.of(found)
-    for probe in PROBES:
-        if probe.interpret and found.result.verdict in probe.verdicts:
+    for probe in PROBES[found.result.verdict]:
+        if probe.interpret:
             probe.interpret(explanation, found)
     return explanation
 
 
 def gather(investigation: Investigation) -> None:
     found = investigation.findings
-    for probe in PROBES:
-        is_due = found.result.verdict in probe.verdicts and probe.applies(interpret(found), found)
-        if is_due and isinstance(probe.gather, str):
-            investigation.probe(probe.title, probe.gather)
-        elif is_due and callable(probe.gather):
-            probe.gather(investigation)
+    for probe in PROBES[found.result.verdict]:
+        if probe.gather and probe.applies(interpret(found), found):
+            if isinstance(probe.gather, str):
+                investigation.probe(probe.title, probe.gather)
+            else:
+                probe.gather(investigation)

@@ -21,6 +21,7 @@ PYTHON = {
     "mock": ["writer.log", "is a mock"],
     "cycle": ["Sample → list → Sample"],
     "cycle_through_an_object_array": ["ndarray → dict → ndarray", "object array"],
+    "lost_numbers": ["Py_IncRef(", "no Python name reaches (int, "],
     "malloc_without_free": ["Native code", "strdup", "`duplicate("],
     "images_that_own_native_memory": ["thumbnails → list → ", " Image"],
     "descriptors": ["Open files", "shard-", "1 every 4 iterations"],

@@ -21,6 +21,7 @@ _ANONYMOUS = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 *(?:\[heap\])
 _PIECE_BYTES = 1 << 20
 _MOST_REFERENCES = 1 << 20  # more is not a count, but a pointer or data
 _SECONDS = 8.0  # reads about 2 GB
+_STRAY_NUMBERS = 100  # the counters of the loop and of the scan itself
 _HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC
 
 Scan = Dict[int, "array.array[int]"]  # addresses, by the id of the type
@@ -88,8 +89,9 @@ def compare(before: Scan, after: Scan, iterations: int) -> Message:
     counts: Dict[str, float] = {}
     for key in before.keys() & after.keys() & kinds.keys():
         name, more = type_attribute(kinds[key], "__name__"), len(after[key]) - len(before[key])
-        # What a scan itself keeps until the next.
-        if key not in (id(int), id(array.array)) and more > 0:
+        if key in (id(int), id(array.array)):  # a scan keeps one of each for every type
+            more -= len(before) + _STRAY_NUMBERS
+        if more > 0:
             counts[name] = counts.get(name, 0) + more / iterations
     ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
     cycle = None

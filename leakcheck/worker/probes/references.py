@@ -41,10 +41,14 @@ def module_of(kind: type) -> str:
     return ""
 
 
+def _bases(kind: type) -> Tuple[type, ...]:
+    """Its method resolution order. An extension's type has none until it is first asked for one."""
+    return type_attribute(kind, "__mro__") or (object,)
+
+
 def full_names(kind: type) -> List[str]:
     """The names of a class and its bases, each with its module."""
-    bases = type_attribute(kind, "__mro__")
-    return [f"{module_of(base)}.{type_attribute(base, '__name__')}" for base in bases]
+    return [f"{module_of(base)}.{type_attribute(base, '__name__')}" for base in _bases(kind)]
 
 
 def _dotted(names: Any) -> List[Tuple[str, Any]]:
@@ -114,7 +118,7 @@ class Kind:
         self.kind = kind  # keeps its id from being used again
         self.name: str = type_attribute(kind, "__name__")
         self.module, self.bases = module_of(kind), full_names(kind)
-        self._namespaces = [type_attribute(b, "__dict__") for b in type_attribute(kind, "__mro__")]
+        self._namespaces = [type_attribute(b, "__dict__") for b in _bases(kind)]
         has_dict = bool(type_attribute(kind, "__dictoffset__"))
         slots = [
             ("." + name, slot)
@@ -142,7 +146,7 @@ class Kind:
 
     def is_opaque(self) -> bool:
         """Whether it comes from an extension, and so may own memory that it does not declare."""
-        for base in type_attribute(self.kind, "__mro__"):
+        for base in _bases(self.kind):
             module, methods = module_of(base), type_attribute(base, "__dict__").values()
             # Extensions that name no module pass for built-ins, but are made at run time.
             is_builtin = module == "builtins" and not type_attribute(base, "__flags__") & _HEAP_TYPE

@@ -132,6 +132,12 @@ def test_cycle_through_an_object_array(leak):
         batch[0] = {"batch": batch, "pixels": bytes(500)}
 
 
+def test_lost_numbers(leak):
+    for step in leak.loop():
+        for row in range(4):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(10**12 + step + row))
+
+
 def test_malloc_without_free(leak):
     duplicate = ctypes.CDLL(None).strdup
     for _ in leak.loop():
