@@ -1,9 +1,10 @@
 """Finds what holds the Python objects that a running loop keeps, and the lines that make them."""
 
 import gc
+import pickle
 import tempfile
 import tracemalloc
-from typing import Iterable
+from typing import Iterable, Optional
 
 from leakcheck.protocol import Message
 from leakcheck.worker.probes import holders, lines
@@ -14,28 +15,39 @@ class HolderSearch:
     """Starts when it is made. Call its methods between iterations, at one point of the loop."""
 
     def __init__(
-        self, main_file: str, collect: bool = True, ignored: Iterable[object] = ()
+        self,
+        main_file: str,
+        collect: bool = True,
+        ignored: Iterable[object] = (),
+        everything: bool = True,
     ) -> None:
+        """Without `everything` only the user's own names are roots, which is far quicker."""
         self._places, self._collect = Places(main_file, [self, *ignored]), collect
         self._drop_garbage()
-        self._baseline = holders.Baseline(self._places, everything=True)
+        self._baseline = holders.Baseline(self._places, everything)
         self._iterations = 0
+        self._before: Optional[tracemalloc.Snapshot] = None
         tracemalloc.start(lines.FRAMES)
 
     def advance(self, iterations: int) -> None:
+        """Lines are counted from here, so that a batch that only replaced another is not."""
         self._iterations += iterations
+        self._drop_garbage()
+        self._before = tracemalloc.take_snapshot()
 
     def finish(self, iterations: int) -> Message:
         self._iterations += iterations
         self._drop_garbage()
         snapshot = tracemalloc.take_snapshot()
         tracemalloc.stop()
-        with tempfile.NamedTemporaryFile() as traces:  # where its own objects are not counted
-            snapshot.dump(traces.name)
+        with tempfile.TemporaryFile() as traces:  # where its own objects are not counted
+            pickle.dump((self._before, snapshot), traces)
+            self._before = None
             del snapshot
             objects = self._baseline.growth(self._iterations)  # before sources are read for lines
-            snapshot = tracemalloc.Snapshot.load(traces.name)
-        found = lines.compare(None, snapshot, self._iterations, self._places)
+            traces.seek(0)
+            before, snapshot = pickle.load(traces)
+        found = lines.compare(before, snapshot, iterations, self._places)
         return {"objects": objects, "lines": found}
 
     def _drop_garbage(self) -> None:
