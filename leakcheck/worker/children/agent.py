@@ -7,8 +7,8 @@ import gc
 import importlib
 import os
 import signal
-import socket
 import sys
+from socket import AF_UNIX, socket  # bound now, because scenarios patch it
 from typing import Any, Dict, Optional
 
 from leakcheck.protocol import Channel, Message
@@ -61,7 +61,7 @@ class _Agent:
         self._at_fork = self._counters() if is_fork else {}
         self._lowest = 0  # of the heap, since the last collection
         self._search: Any = None
-        listener = socket.socket(socket.AF_UNIX)
+        listener = socket(AF_UNIX)
         listener.settimeout(None)
         listener.bind(calls.address(os.getpid()))
         listener.listen()
@@ -70,7 +70,7 @@ class _Agent:
         self._descriptor = listener.detach()
 
     def let_go(self) -> None:
-        """In a fork, which has the socket but not the thread."""
+        """Also called in a fork, which has the socket but not the thread."""
         if self._has_socket():
             os.close(self._descriptor)
 
@@ -80,6 +80,7 @@ class _Agent:
                 with self._accept() as connection, contextlib.suppress(Exception):
                     if calls.peer(connection).uid in (0, os.getuid()):
                         self._take_call(Channel(connection))
+        self.let_go()  # or callers would wait for an answer
 
     def _take_call(self, channel: Channel) -> None:
         # A busy child takes Python's lock back at each of our system calls, for 5 ms by default.
@@ -98,8 +99,8 @@ class _Agent:
             return os.fstat(self._descriptor).st_ino == self._inode
         return False
 
-    def _accept(self) -> socket.socket:
-        listener = socket.socket(socket.AF_UNIX, fileno=self._descriptor)
+    def _accept(self) -> socket:
+        listener = socket(AF_UNIX, fileno=self._descriptor)
         try:
             listener.settimeout(None)  # whatever default the child has set
             return listener.accept()[0]
