@@ -1,0 +1,169 @@
+"""What a survey reads from real containers, against malloc's own count."""
+
+import asyncio
+import collections
+import functools
+import gc
+import json
+import os
+import queue
+import subprocess
+import sys
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from leakcheck.worker.buffers.survey import Surveyor
+
+
+def surveyed(name, surveyor=None):
+    found = [each for each in (surveyor or Surveyor()).survey() if each.name == name]
+    assert len(found) == 1
+    return found[0]
+
+
+WEIGHED = """
+import collections, dataclasses, gc, json
+import numpy as np
+from leakcheck.worker.buffers.survey import Surveyor
+from leakcheck.worker.heap import Heap
+
+@dataclasses.dataclass
+class Step:
+    reward: float
+    note: str
+
+frames = [np.ones(100)]
+def shares_frames(i):
+    frames.append(np.ones(100))
+    return frames.pop(0), frames[0]
+
+ITEMS = {
+    "array": (lambda i: np.ones(2000), 500),
+    "mapped array": (lambda i: np.ones(20_000), 100),
+    "slice": (lambda i: np.ones(1000)[:3], 500),
+    "dict": (lambda i: {"a": np.ones(10), "b": [i * 0.5, str(i)]}, 2000),
+    "instance": (lambda i: Step(i * 0.5, "x" * (i % 300)), 2000),
+    "shared frames, sampled": (shares_frames, 40_000),
+}
+heap, found = Heap(), {}
+for name, (make, count) in ITEMS.items():
+    held = collections.deque(maxlen=10**6)
+    gc.collect()
+    before = heap.live_bytes()
+    held.extend(map(make, range(count)))
+    gc.collect()
+    taken = heap.live_bytes() - before
+    (holding,) = [each for each in Surveyor().survey() if each.name == "held"]
+    found[name] = taken, holding.bytes, holding.doubt
+print(json.dumps(found))
+"""
+
+
+def test_what_a_container_holds_is_what_malloc_gave_it_within_the_stated_doubt():
+    environment = os.environ | {"PYTHONMALLOC": "malloc"}
+    found = json.loads(subprocess.check_output([sys.executable, "-c", WEIGHED], env=environment))
+    assert len(found) == 6
+    for name, (taken, held, doubt) in found.items():
+        assert abs(taken - held) <= doubt + 20_000, name  # malloc's and NumPy's small caches
+        assert doubt < 0.3 * held, name
+
+
+def filled(container, add):
+    for number in range(300):
+        add(container, number)
+    return container
+
+
+def cache_of(kind):
+    return lambda: filled(kind(), lambda cache, key: cache.__setitem__(key, bytes(5000)))
+
+
+BOUNDED = {
+    "deque": lambda: collections.deque((bytes(5000) for _ in range(300)), maxlen=1200),
+    "lru_cache": lambda: filled(
+        functools.lru_cache(1200)(lambda _: bytes(5000)), lambda f, n: f(n)
+    ),
+    "Queue": lambda: filled(queue.Queue(1200), lambda q, _: q.put(bytes(5000))),
+    "PriorityQueue": lambda: filled(queue.PriorityQueue(1200), lambda q, _: q.put(bytes(5000))),
+    "asyncio": lambda: filled(asyncio.Queue(1200), lambda q, _: q.put_nowait(bytes(5000))),
+    "slots": cache_of(lambda: [None] * 1200),
+    "object array": cache_of(lambda: np.empty(1200, object)),
+    "LRUCache": cache_of(lambda: pytest.importorskip("cachetools").LRUCache(1200)),
+    "by size": cache_of(lambda: pytest.importorskip("cachetools").TTLCache(6e6, 99, getsizeof=len)),
+}
+
+
+@pytest.mark.parametrize("kind", BOUNDED)
+def test_each_container_tells_how_full_it_is(kind):
+    buffer = BOUNDED[kind]()  # noqa: F841 (the survey finds it by this name)
+    holding = surveyed("buffer")
+    assert (holding.count, holding.fill) == (300, 0.25)
+    assert holding.bytes == pytest.approx(300 * 5000, rel=0.05)
+
+
+def test_items_that_something_else_also_keeps_count_for_nothing():
+    recent = collections.deque((bytes(5000) for _ in range(300)), maxlen=1000)
+    every_third = list(recent)[::3]
+    assert surveyed("recent").bytes == pytest.approx(200 * 5000, rel=0.05)
+    assert surveyed("every_third").capacity is None
+    del every_third
+
+
+def test_items_that_two_buffers_share_count_once():
+    left = collections.deque((bytes(5000) for _ in range(300)), maxlen=1000)
+    right = collections.deque(left, maxlen=2000)
+    held = [each.bytes for each in Surveyor().survey() if each.name in ("left", "right")]
+    assert sum(held) == pytest.approx(len(right) * 5000, rel=0.05)
+
+
+def test_an_array_counts_the_pages_that_were_written_and_not_those_that_were_read():
+    ring = np.zeros(80_000_000, np.uint8)
+    ring[:20_000_000] = 1
+    assert surveyed("ring").fill == pytest.approx(0.25, abs=0.06)  # a huge page is 2 MB
+    assert ring.max() == 1
+    assert surveyed("ring").fill == pytest.approx(0.25, abs=0.06)
+
+
+def test_holders_are_named_as_the_user_would_write_them():
+    class Agent:
+        def __init__(self):
+            self.memory = {"main": collections.deque([1], 10)}
+            self.by_class = [collections.deque([1], 10) for _ in range(100)]
+
+    agent, surveyor = Agent(), Surveyor()
+    assert surveyed("agent.memory['main']", surveyor).capacity == 10
+    assert surveyed("agent.by_class[…]", surveyor).capacity == 1000
+    nearer = agent.by_class[3]  # noqa: F841 (a loop's variable moves from one to the next)
+    assert surveyed("agent.by_class[…]", surveyor).members == 100
+
+
+def test_none_of_the_programs_code_is_called():
+    calls = []
+
+    def note(*arguments):
+        calls.append(arguments[1:])
+        raise RuntimeError
+
+    hooks = ("__len__", "__iter__", "__sizeof__", "__getattribute__", "__eq__", "__bool__")
+    methods = dict.fromkeys(hooks, note)
+    item = type("Item", (), methods)
+    touchy = type("Touchy", (collections.deque,), methods)([item() for _ in range(50)], 99)
+    others = [type("Touchy", (base,), methods)() for base in (list, dict, set)], mock.MagicMock()
+    assert surveyed("touchy").count == 50
+    assert calls == others[1].mock_calls == []
+    del touchy
+
+
+def test_a_survey_keeps_nothing_alive():
+    batch, buffer, surveyor = np.ones(10), collections.deque([1], 10), Surveyor()
+    references = weakref.ref(batch), weakref.ref(buffer)
+    gc.disable()
+    try:
+        surveyor.survey()
+        del batch, buffer
+        assert [reference() for reference in references] == [None, None]
+    finally:
+        gc.enable()
