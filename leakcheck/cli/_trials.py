@@ -4,6 +4,7 @@ import argparse
 import difflib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,6 +26,9 @@ from leakcheck.units import format_size
 _LATEST = "latest"
 _FOR_ONE_RUN = ("--leak-json", "--leak-report", "--leak-explain")  # each release would overwrite it
 _USAGE_ERROR, _NOTHING_SELECTED = 4, 5  # pytest's statuses
+_SCRIPT_FAILED = 3  # of `leakcheck run`
+# A script may have a function `test()`, but it takes no `leak` and has no marker.
+_USES_PYTEST = re.compile(rb"^\s*(import pytest|from pytest )|def test\w*\([^)]*\bleak\b", re.M)
 
 
 class InputError(Exception):
@@ -57,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="something else that the scenario imports; repeatable",
     )
-    parser.epilog = "Other options go to pytest; write them last."
+    parser.epilog = "Other options go to pytest, or to the script; write them last."
 
 
 class Trials:
@@ -74,6 +78,9 @@ class Trials:
         if not Path(path).exists():
             raise InputError(f"no such file or folder: {path}")
         self._selection = [arguments.nodeid, *(word for word in arguments.rest if word != "--")]
+        self._script = None
+        if _is_script(arguments.nodeid):
+            self._script = [arguments.nodeid, *arguments.rest[arguments.rest[:1] == ["--"] :]]
         refuse_output_flags(arguments.rest)
         uv.executable()
         named = arguments.leak_python
@@ -120,7 +127,12 @@ class Trials:
         progress(f"  running on {pin}, Python {interpreter.name}")
         options = [f"--leak-python={interpreter.path}"]
         options += [f"--leak-with={requirement}" for requirement in requirements]
-        results, problem = run_pytest(["-m", "leak", *self._selection, *options], sys.executable)
+        if self._script:
+            flags = [option.replace("--leak-", "--", 1) for option in options]
+            results, problem = _run_script([*flags, "--", *self._script])
+        else:
+            selection = ["-m", "leak", *self._selection, *options]
+            results, problem = run_pytest(selection, sys.executable)
         return Trial(release, interpreter.name, results, problem)
 
     def _needs(self, release: Release) -> list[Requirement]:
@@ -183,6 +195,31 @@ def run_pytest(arguments: list[str], python: str) -> tuple[list[dict[str, Any]],
     if status == _NOTHING_SELECTED and " skipped" not in output:
         raise NoScenarioError(f"{arguments[2]} selects no scenario")
     return [], output.strip() or f"pytest ended with status {status}"
+
+
+def _is_script(nodeid: str) -> bool:
+    """A file that defines no test. Reporters call their scripts test.py and test_leak.py too."""
+    path = Path(nodeid)
+    if not path.is_file():
+        return False
+    source = path.read_bytes()
+    is_collected = path.match("test_*.py") or path.match("*_test.py")
+    return not (_USES_PYTEST.search(source) or (is_collected and b"def test" in source))
+
+
+def _run_script(arguments: list[str]) -> tuple[list[dict[str, Any]], str | None]:
+    with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:
+        report = Path(folder, "results.json")
+        command = [sys.executable, "-m", "leakcheck", "run", f"--json={report}", *arguments]
+        status, output = _finish(command)
+        if not report.exists():
+            raise InputError(output.strip())
+        results = json.loads(report.read_bytes())["results"]
+    # A traceback gives its cause last, and then comes our own line.
+    lines = output.partition("leakcheck run:")[0].strip().splitlines()
+    if status == _SCRIPT_FAILED and not results[0]["verdict"] and lines:
+        return [], lines[-1]
+    return results, None
 
 
 def _finish(command: list[str]) -> tuple[int, str]:

@@ -26,7 +26,9 @@ _IS_BAD = {
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("nodeid", metavar="NODEID", help="one scenario, as pytest names it")
+    parser.add_argument(
+        "nodeid", metavar="NODEID", help="one scenario, as pytest names it, or a script"
+    )
     parser.add_argument("package", metavar="PACKAGE", help="the package whose releases to try")
     parser.add_argument("--from", dest="start", metavar="V1", required=True, help="one end")
     parser.add_argument(

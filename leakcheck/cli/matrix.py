@@ -12,7 +12,9 @@ PASSES_ARGUMENTS_ON = True
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("nodeid", metavar="NODEID", help="a scenario, or a file or folder of them")
+    parser.add_argument(
+        "nodeid", metavar="NODEID", help="a scenario, a file or folder of them, or a script"
+    )
     parser.add_argument("package", metavar="PACKAGE", help="the package whose releases to try")
     parser.add_argument("releases", metavar="RELEASE", nargs="+", help="a version, or 'latest'")
     _trials.add_arguments(parser)

@@ -121,7 +121,11 @@ class Dispatcher:
         result = item.run.result()
         if not self._configuration.explain or result.verdict not in _EXPLAINED:
             return None
-        from leakcheck.explain import explain
+        from leakcheck.explain import explain, explain_findings
+
+        monitor = item.run.monitor
+        if monitor and monitor.is_script:  # it may have side effects, so it is not run again
+            return explain_findings(result, monitor.findings or {})
 
         def rerun(settings: Settings, probe: Message | None, watch: Callable[[Run], None]) -> Run:
             request = self._request_for(item)

@@ -29,7 +29,7 @@ from leakcheck.supervisor import faults
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.launchers import Launcher, Preload
 from leakcheck.supervisor.listener import Listener, readable
-from leakcheck.supervisor.monitor import Monitor
+from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.workspace import Workspace
 
@@ -70,7 +70,7 @@ class Run:
         self._workspace = Workspace(launcher.folder)
         self._folder, self._progress = self._workspace.folder, self._workspace.progress
         self._final: Result | None = None
-        self.monitor: Monitor | None = None
+        self.monitor: ScriptMonitor | None = None
         start: Start = {
             **request,
             "environment": dict(launcher.recipe.environment),
@@ -84,7 +84,7 @@ class Run:
             self._control.send("start", **start)
             pid = self._control.receive()["pid"]
             tree = ProcessTree(pid, reaper=launcher.process.pid, folder=str(self._folder))
-            self.monitor = Monitor(name, settings, tree, self._progress, workers)
+            self.monitor = ScriptMonitor(name, settings, tree, self._progress, workers)
         except (ChannelClosedError, psutil.NoSuchProcess):
             self.close()
             self.fault = faults.describe_exit(self._status, "at its start")
@@ -149,7 +149,7 @@ class Run:
             self.ending = self.monitor.ending()
             self.close()
 
-    def _serve(self, monitor: Monitor) -> None:
+    def _serve(self, monitor: ScriptMonitor) -> None:
         if self._channel is None:
             self._channel = self.launcher.listener.accept(0)
             return
@@ -165,7 +165,7 @@ class Run:
         if reply is not None:
             self._channel.send("reply", **reply)
 
-    def _handle(self, message: Any, monitor: Monitor) -> Message | None:
+    def _handle(self, message: Any, monitor: ScriptMonitor) -> Message | None:
         match message["kind"]:
             case "report":
                 self._record(message)

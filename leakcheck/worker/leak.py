@@ -66,6 +66,13 @@ class Leak:
 
         return make_callback(self._begin_stepping, per)
 
+    def script(self, path: Any, *args: Any) -> None:
+        """Run a Python program unchanged, with the loop that it spends its time in as ours."""
+        __tracebackhide__ = True
+        from leakcheck.worker.script import run_in_scenario
+
+        run_in_scenario(self, path, args)
+
     def peak(self, at_most: Size, name: Optional[str] = None) -> ContextManager[None]:
         """A block whose peak memory above its start may be `at_most` bytes."""
         return self._block(name or _caller("peak"), at_most=_plain(at_most), of=None)

@@ -1,5 +1,6 @@
 import ast
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -165,3 +166,47 @@ def test_in_a_clone_it_joins_its_librarys_folder(project, template, folder, libr
     assert (
         f"pytest.mark.{library}," in (project / "fixtures" / folder / "test_cycle.py").read_text()
     )
+
+
+REPORTED = """
+import sys, time
+import store
+
+while True:
+    store.kept.append(bytes(int(sys.argv[1])))
+    time.sleep(0.0005 * (sys.argv[2] == '"quoted\\\\'))
+    if len(store.kept) == 6000:
+        break
+"""
+
+
+def test_a_script_becomes_a_fixture_that_finds_its_leak_again(pytester, project, capsys):
+    (project / "report").mkdir()
+    (project / "report/test_bug.py").write_text(REPORTED)
+    (project / "report/store.py").write_text("kept = []")
+    script = ["--script", "report/test_bug.py", "--source", URL, "--", "5000", '"quoted\\']
+    assert main(["new", "bug", *script]) == 0
+    _, *arguments = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    shutil.rmtree(project / "report")
+
+    assert files_in(project) == ["bug_script/reported_bug.py", "bug_script/store.py", "test_bug.py"]
+    entry = read_entry(project, project / "test_bug.py")
+    assert (entry.expected, entry.source) == (("leak",), URL)
+    assert entry.rate.startswith("5.0")
+    assert "KB an iteration, on Python 3." in entry.rate
+    text = (project / "test_bug.py").read_text()
+    assert 'max_slope="600 B"' in text
+    assert "kept → list" in text
+    result = pytester.runpytest_subprocess(*arguments, "--leak-explain")
+    result.assert_outcomes(passed=1)
+    result.stdout.fnmatch_lines(["*leak (expected)*+5.0* KB*", "*kept → list*reported_bug.py:6*"])
+
+
+@pytest.mark.parametrize(
+    ("source", "reason"), [("raise SystemExit(3)", "failed with status 3"), ("", "no loop")]
+)
+def test_a_script_with_no_verdict_writes_nothing(project, capsys, source, reason):
+    (project / "train.py").write_text(source)
+    assert main(["new", "bug", "--script", "train.py"]) == 2
+    assert reason in capsys.readouterr().err
+    assert files_in(project) == ["train.py"]

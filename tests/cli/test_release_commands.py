@@ -69,6 +69,14 @@ def test_bisect_steps_over_what_it_cannot_test_and_says_so(leakcheck):
     assert finished.stdout.endswith("\nBroke between loader 1.0 (flat) and 1.3 (leak)\n")
 
 
+def test_a_script_stands_in_for_a_scenario(leakcheck, project):
+    source = "import sys, loader\nfor _ in range(int(sys.argv[1])): loader.load()"
+    (project / "report.py").write_text(source)
+    finished = leakcheck("matrix report.py loader 1.0 1.1 1.3 -- 1000000000")
+    assert re.search(r"^report.py \d+ +flat .* untested +leak \+[56]\d\d B", finished.stdout, re.M)
+    assert "1.1: ImportError: a broken build" in finished.stdout
+
+
 def test_bisect_says_when_both_ends_agree(leakcheck):
     finished = leakcheck(f"bisect {LOADING} loader --from 1.0 --to 2.0")
     assert finished.returncode == 1

@@ -1,6 +1,7 @@
 """Searches for what holds a leak, over the turns of a loop that cannot be run again."""
 
 import contextlib
+import sys
 from time import perf_counter
 from typing import Any, Iterator, Sequence
 
@@ -20,7 +21,7 @@ class Search:
         self._main_file, self._order, self._ignored = main_file, order, [*ignored, self]
         self._findings: Message = {}
         self._search: Any = None
-        self._begin(everything=True)
+        self._begin(everything=len(sys.modules) < _MANY_MODULES)
 
     def turn(self) -> bool:
         """False once it has seen enough."""
@@ -52,7 +53,7 @@ class Search:
         with self._noting_errors():
             from leakcheck.worker.probes.search import HolderSearch
 
-            self._search = HolderSearch(self._main_file, True, self._ignored)
+            self._search = HolderSearch(self._main_file, True, self._ignored, everything)
         self._began = perf_counter()
 
     def _has_seen_enough(self) -> bool:
