@@ -10,7 +10,7 @@ import signal
 import socket
 import threading
 from json import dumps, loads  # bound now, in case a scenario mocks them
-from typing import TYPE_CHECKING, Any, Dict, List, Mapping, Optional, Tuple, Union
+from typing import TYPE_CHECKING, Any, Dict, List, Mapping, Optional, Sequence, Tuple, Union
 
 if TYPE_CHECKING:
     from typing import TypedDict
@@ -130,6 +130,64 @@ class ListedTest(TypedDict):
     names: List[str]
     line: Optional[int]
     marks: List[ListedMark]
+
+
+class InputFacts(TypedDict):
+    """What the loop's iterable tells of its epochs."""
+
+    may_end: bool
+    length: int  # 0 if it is not known
+    dataset_ends: int
+
+
+class Counted(TypedDict):
+    """What only the worker can read of its own memory."""
+
+    epochs: int
+    counters: Dict[str, int]
+    tracked: Dict[str, float]
+
+
+class Sampled(Counted):
+    """Kind "sample": the loop has paused, and waits for `Orders`."""
+
+    iteration: int
+    seconds: float
+    epoch_end: bool
+    is_last: bool
+    input: InputFacts
+    drained: int
+    holdings: Optional[Sequence[Sequence[Any]]]
+
+
+class Orders(TypedDict):
+    """The reply to a sample: how far the loop runs, and what it reads on the way."""
+
+    stop: bool
+    pause_at: int
+    pause_at_epoch_end: int
+    searches: bool  # for a period, with a reading after each iteration
+    reads_heap: bool
+    reading_waits: bool
+    weighs_wait: bool
+    thaw: Optional[bool]
+    survey: Optional[str]
+    stages: bool
+
+
+# Whoever stops a loop starts from this, so that no field is missing.
+STOP: Orders = {
+    "stop": True,
+    "pause_at": 0,
+    "pause_at_epoch_end": 0,
+    "searches": False,
+    "reads_heap": False,
+    "reading_waits": False,
+    "weighs_wait": False,
+    "thaw": None,
+    "survey": None,
+    "stages": False,
+}
 
 
 class ProtocolError(Exception):

@@ -8,13 +8,13 @@ import os
 import pickle
 import sys
 
-from leakcheck.protocol import Channel, ChannelClosedError, Message, Progress
+from leakcheck.protocol import STOP, Channel, ChannelClosedError, Message, Progress
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.listener import readable
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 
-_STOP: Message = {"stop": True, "quick": True, "pause_at": 0, "pause_at_epoch_end": 0}
+_STOP: Message = dict(STOP)
 
 
 def _serve(channel: Channel, monitor: ScriptMonitor) -> None:

@@ -2,11 +2,12 @@
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample
 from leakcheck.analysis.procedure import Procedure
-from leakcheck.protocol import Message
+from leakcheck.protocol import STOP, Counted, InputFacts, Message, Orders, Sampled
 from leakcheck.supervisor import limits
 from leakcheck.supervisor.core_waits import CoreWaits
 from leakcheck.supervisor.guard import Guard
@@ -53,24 +54,23 @@ class Sampler:
         self._readings += message["values"]
         return {}
 
-    def mark(self, message: Message) -> Message:
+    def mark(self, message: Any) -> Message:
         self.marks.append(Mark(message["part"], message["epochs"], self._values(message)))
         self._core_waits.start()
         return {}
 
-    def sample(self, message: Message) -> Message:
-        if self.judgement:
-            return self._after_verdict(message)
+    def sample(self, message: Any) -> Message:
+        return self._after_verdict(message) if self.judgement else dict(self._orders(message))
+
+    def _orders(self, message: Sampled) -> Orders:
         readings, self._readings = self._readings, []
-        step = self.procedure.next(self._record(message), readings, message.get("is_last", False))
+        step = self.procedure.next(self._record(message), readings, message["is_last"])
         if isinstance(step, Judgement):
             self.judgement = step
             self.end()
             names_holder = self._plan.survey != "all" and self.procedure.lacks_last_survey(step)
             return {
-                "stop": True,
-                "pause_at": 0,
-                "pause_at_epoch_end": 0,
+                **STOP,
                 "survey": "all" if names_holder else None,
                 "stages": self.budget.settings.shows_stages,
             }
@@ -89,6 +89,7 @@ class Sampler:
             "weighs_wait": step.waits and not works_alone,
             "thaw": step.thaw,
             "survey": step.survey,
+            "stages": False,
         }
 
     def _after_verdict(self, message: Message) -> Message:
@@ -110,13 +111,13 @@ class Sampler:
         if self.samples:
             self._guard.peaks.close(self.stretch)
 
-    def _values(self, message: Message) -> dict[str, float]:
+    def _values(self, message: Counted) -> dict[str, float]:
         values = self._guard.tree.sample(message["counters"])
         if "collected" in values:
             self.collected.append(values.pop("collected"))
         return values | dict(message["tracked"])
 
-    def _record(self, message: Message) -> Sample:
+    def _record(self, message: Sampled) -> Sample:
         values, queued = self._values(message), 0.0
         if self.samples:
             before = self.samples[-1]
@@ -140,7 +141,7 @@ class Sampler:
             _holdings(message),
         )
 
-    def _note_input(self, told: Message) -> None:
+    def _note_input(self, told: InputFacts) -> None:
         stated = self.budget.epochs
         if not stated.is_period:
             stated = Epochs(told["may_end"], told["length"] or None)
@@ -162,6 +163,6 @@ class Sampler:
         return background <= _IDLE_SHARE * last.seconds and not last.values.get("children")
 
 
-def _holdings(message: Message) -> tuple[Holding, ...] | None:
+def _holdings(message: Message | Sampled) -> tuple[Holding, ...] | None:
     rows = message["holdings"]
     return None if rows is None else tuple(Holding(*row) for row in rows)

@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any, Iterable, Iterator
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import InputFacts
 from leakcheck.worker.buffers.stages import is_dataset
 
 _INFINITE_CARDINALITY = -1  # tf.data.INFINITE_CARDINALITY
@@ -39,7 +39,7 @@ class Input:
         """The `tf.data.Dataset` that is looped over, if it is one. It may have to be made again."""
         return self._given() if callable(self._given) else self._given
 
-    def describe(self) -> Message:
+    def describe(self) -> InputFacts:
         dataset_ends = self.datasets if self.datasets and _tensorflow_loses_bytes() else 0
         return {"may_end": self.may_end, "length": self.length, "dataset_ends": dataset_ends}
 

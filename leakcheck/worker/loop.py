@@ -4,9 +4,9 @@ import contextlib
 import gc
 import os
 from time import perf_counter
-from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional
+from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, cast
 
-from leakcheck.protocol import Channel, Message, Progress, ScenarioError
+from leakcheck.protocol import STOP, Channel, Orders, Progress, Sampled, ScenarioError
 from leakcheck.worker.buffers.holding import Holding
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
@@ -39,7 +39,7 @@ class Loop:
         self._pid = os.getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
-        self._orders: Message = {}  # the supervisor's reply to the last sample
+        self._orders = STOP  # the supervisor's reply to the last sample
         self._is_last = False
         self._seconds = 0.0
         self._resumed = 0.0
@@ -81,7 +81,7 @@ class Loop:
 
     def mark(self, part: str, epoch: int) -> None:
         """Measure what one part of an epoch, such as its validation, has added."""
-        if self._orders and not self._orders["stop"]:
+        if not self._orders["stop"]:
             self._seconds += perf_counter() - self._resumed
             self._channel.ask("pause")
             self._capture.shrink()
@@ -117,7 +117,7 @@ class Loop:
         if os.getpid() != self._pid:
             raise ScenarioError("a forked child went on with its parent's leak.loop()")
         orders, is_due = self._orders, epoch_end or self._is_last
-        if orders.get("searches") and not is_due:
+        if orders["searches"] and not is_due:
             if orders["reading_waits"]:
                 self._channel.ask("pause", reading=True)
             self._readings.take()
@@ -126,7 +126,7 @@ class Loop:
                 return True
         orders = self._orders = self._ask_for_orders(done, epoch_end)
         self._pause_at, self._pause_at_epoch_end = orders["pause_at"], orders["pause_at_epoch_end"]
-        if orders.get("searches"):
+        if orders["searches"]:
             self._readings.make_room(orders["pause_at"] - done if orders["reads_heap"] else 0)
             self._pause_at = done + 1
         if orders["stop"] and (orders["survey"] or orders["stages"]):
@@ -137,23 +137,22 @@ class Loop:
         return not orders["stop"]
 
     def _survey(self) -> Optional[List[Holding]]:
-        scope = self._orders.get("survey")
+        scope = self._orders["survey"]
         return self._surveyor.survey(only_pipelines=scope == "pipelines") if scope else None
 
-    def _ask_for_orders(self, done: int, epoch_end: bool) -> Message:
+    def _ask_for_orders(self, done: int, epoch_end: bool) -> Orders:
         __tracebackhide__ = True
-        weighs = self._orders.get("weighs_wait") and not self._heap.blindness
-        if self._orders.get("searches"):
+        weighs = self._orders["weighs_wait"] and not self._heap.blindness
+        if self._orders["searches"]:
             self._channel.ask("readings", values=self._readings.hand_over())
         before_wait = self._heap.live_bytes() if weighs else 0
         self._channel.ask("pause")
         drained = before_wait - self._heap.live_bytes() if weighs else 0
         self._capture.shrink()
-        if self._orders.get("thaw") is not None:
+        if self._orders["thaw"] is not None:
             self._surveyor.before_freezing()
-        counters = self._collector.read(may_freeze=done <= 2, thaw=self._orders.get("thaw"))
-        return self._channel.ask(
-            "sample",
+        counters = self._collector.read(may_freeze=done <= 2, thaw=self._orders["thaw"])
+        sampled = Sampled(
             iteration=done,
             seconds=self._seconds,
             epochs=self.epochs,
@@ -165,6 +164,7 @@ class Loop:
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
+        return cast(Orders, self._channel.ask("sample", **sampled))
 
     def _read_tracked(self) -> Dict[str, float]:
         __tracebackhide__ = True
