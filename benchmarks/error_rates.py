@@ -29,6 +29,7 @@ PASSES = ("flat", "bounded")
 class World:
     noise: str
     sigma: float
+    is_loud: bool
     memory: float  # iterations over which correlated noise forgets its past
     fill: tuple[float, float]  # a cache that warms up: its bytes, and the iteration that fills it
     sawtooth: float  # bytes an iteration that each epoch's end frees
@@ -61,7 +62,8 @@ class World:
         has_ends = len(options) > 3 and length < steps / options["load"] / 2
         return cls(
             rng.choice(NOISES),
-            allowed * between(1e-4, 3),
+            allowed * (loudness := between(1e-4, 3)),
+            loudness > 0.1,
             between(1, max(steps / 10, 2)),
             (rng.choice([0, between(1e5, 1e8)]), between(1, max(steps / 20, 1))),
             rng.choice([0, between(1e6, 1e8) / length]) if has_ends else 0,
@@ -89,7 +91,7 @@ def verdict_rates(seeds: range, show_wrong: bool) -> None:
         world = World.draw(seed)
         first = world.run(0, 2 * seed)
         twin = world.run(3 * first.resolution, 2 * seed + 1) if first.verdict in PASSES else None
-        for row in (world.noise, "all"):
+        for row in (f"{world.noise}, {'loud' if world.is_loud else 'quiet'}", "all"):
             healthy[row][first.verdict] += 1
             if twin:
                 leaking[row][twin.verdict] += 1
@@ -97,7 +99,7 @@ def verdict_rates(seeds: range, show_wrong: bool) -> None:
             print("miss" if twin else "false alarm", seed, world)
     print("| noise | healthy | false alarms | inconclusive | leaking | misses | inconclusive |")
     print("| --- " * 7 + "|")
-    for row in (*NOISES, "all"):
+    for row in (*(f"{noise}, {size}" for size in ("quiet", "loud") for noise in NOISES), "all"):
         good, bad = healthy[row], leaking[row]
         cells = [
             f"{good.total():,}",
