@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping
 
 from leakcheck.protocol import Channel, ChannelClosedError, Progress
+from leakcheck.report.notebook import ShownResult
 from leakcheck.result import FAILING_VERDICTS, Result
 from leakcheck.settings import OptionError, Settings, parse_options
 from leakcheck.supervisor.listener import Listener
@@ -83,4 +84,4 @@ def check_callable(step: Callable[[], object], options: Mapping[str, object]) ->
         raise RuntimeError(ending["failure"] or "leakcheck's observer has gone")
     result.outcome = "failed" if result.verdict in FAILING_VERDICTS else "passed"
     result.message = ending["leak_error"]
-    return result
+    return ShownResult(**vars(result))

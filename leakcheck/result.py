@@ -1,21 +1,28 @@
 """What is known about one scenario. Its fields are the keys of an entry in the JSON file."""
 
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
+
+from msgspec import Meta
 
 from leakcheck.verdicts import FAILING, Verdict
 
 FAILING_VERDICTS = FAILING
 
+# The bounds are checked when a file is read. They refuse NaN, and what would overflow in a sum.
+Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Pair = Annotated[list[Number], Meta(min_length=2, max_length=2)]
+
 
 class Forecast(TypedDict):
-    level: float | None  # above the loop's start, at which memory will level off
-    iteration: int | None  # at which it will get there
+    level: Number | None  # above the loop's start, at which memory will level off
+    iteration: Count | None  # at which it will get there
     holder: str | None  # the buffer that is filling, if one states its capacity
-    filling_rate: float | None  # its bytes an iteration, which are no part of `slope`
-    seconds_to_limit: float | None  # until growth that will not level off has taken `memory`
-    memory: float | None
-    endless_rate: float | None  # that growth: the faster of `slope` and RSS
+    filling_rate: Number | None  # its bytes an iteration, which are no part of `slope`
+    seconds_to_limit: Number | None  # until growth that will not level off has taken `memory`
+    memory: Number | None
+    endless_rate: Number | None  # that growth: the faster of `slope` and RSS
 
 
 class GrowingHolder(TypedDict):
@@ -23,60 +30,87 @@ class GrowingHolder(TypedDict):
 
     name: str
     kind: str
-    items: float  # gained in an iteration, as are its `bytes`
-    bytes: float
+    items: Number  # gained in an iteration, as are its `bytes`
+    bytes: Number
     has_growing_items: bool
     obstacle: str | None  # why it states no capacity, if it may well have one
 
 
 class StageRow(TypedDict):
     stage: str
-    now: float | None
-    full: float | None
+    now: Number | None
+    full: Number | None
     text: str
 
 
 class StageTable(TypedDict):
     stages: list[StageRow]
-    total: float | None
+    total: Number | None
     advice: str | None
 
 
-@dataclass(repr=False)
+class Block(TypedDict):
+    name: str
+    of: Number | None  # the bytes that `copies` counts multiples of
+    limit: Number
+    peak: Number
+    copies: Number | None
+
+
+class _Tracked(TypedDict, total=False):
+    limit: Number  # only a counter of the scenario's own has one
+
+
+class Series(_Tracked):
+    """One signal's samples, as [iteration, value], and the line through them."""
+
+    slope: Number | None
+    interval: Pair | None
+    intercept: Number | None
+    samples: list[Pair]
+
+
+class Environment(TypedDict):
+    python: str
+    platform: str
+    packages: dict[str, str]
+
+
+@dataclass
 class Result:
     id: str
     outcome: str | None = None
     verdict: Verdict | None = None
     signal: str | None = None
     loop: str | None = None  # of a script, the one that was judged
-    iterations: int | None = None
-    epochs: int | None = None
-    epoch_length: float | None = None  # in iterations, as seen or as the input states
-    unreached: dict[str, int] = field(default_factory=dict)  # what a pass should have covered
-    period: int | None = None  # iterations between the samples that were compared, if aligned
-    judged_from: int | None = None  # earlier iterations were warm-up
-    seconds: float | None = None
-    sampling_seconds: float | None = None
-    waiting_seconds: float | None = None
-    slope: float | None = None
-    interval: list[float] | None = None
-    rss_slope: float | None = None
-    limit: float | None = None
-    resolution: float | None = None
-    level: float | None = None  # how far memory rose before it levelled off
+    iterations: Count | None = None
+    epochs: Count | None = None
+    epoch_length: Number | None = None  # in iterations, as seen or as the input states
+    unreached: dict[str, Count] = field(default_factory=dict)  # what a pass should have covered
+    period: Count | None = None  # iterations between the samples that were compared, if aligned
+    judged_from: Count | None = None  # earlier iterations were warm-up
+    seconds: Number | None = None
+    sampling_seconds: Number | None = None
+    waiting_seconds: Number | None = None
+    slope: Number | None = None
+    interval: Pair | None = None
+    rss_slope: Number | None = None
+    limit: Number | None = None
+    resolution: Number | None = None
+    level: Number | None = None  # how far memory rose before it levelled off
     forecast: Forecast | None = None
     holders: list[GrowingHolder] = field(default_factory=list)
     footprint: StageTable | None = None
-    epoch_slope: float | None = None  # growth within an epoch that is freed at its end
-    epoch_growth: float | None = None  # a leak's size, where it comes once an epoch
+    epoch_slope: Number | None = None  # growth within an epoch that is freed at its end
+    epoch_growth: Number | None = None  # a leak's size, where it comes once an epoch
     epoch_part: str | None = None  # of a Keras epoch, in which a leak grows
-    collected: float | None = None  # what a typical garbage collection frees
-    peak: float | None = None
-    max_peak: float | None = None
-    copies: float | None = None
-    blocks: list[dict[str, Any]] = field(default_factory=list)
-    signals: dict[str, dict[str, Any]] = field(default_factory=dict)
-    environment: dict[str, Any] | None = None
+    collected: Number | None = None  # what a typical garbage collection frees
+    peak: Number | None = None
+    max_peak: Number | None = None
+    copies: Number | None = None
+    blocks: list[Block] = field(default_factory=list)
+    signals: dict[str, Series] = field(default_factory=dict)
+    environment: Environment | None = None
     expect: str | None = None
     known_leak: str | None = None
     source: str | None = None
@@ -90,13 +124,3 @@ class Result:
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> "Result":
         return cls(**{each.name: entry[each.name] for each in fields(cls) if each.name in entry})
-
-    def __repr__(self) -> str:
-        from leakcheck.report.message import describe
-
-        return f"{self.verdict or 'no verdict'}: {describe(self)}"
-
-    def _repr_html_(self) -> str:
-        from leakcheck.report import notebook
-
-        return str(notebook.render(self))

@@ -101,7 +101,7 @@ def _slope_doubt(result: Result) -> float:
 
 def _peak_doubt(result: Result) -> float:
     """RSS that wanders within a run peaks differently in the next."""
-    samples = result.signals.get("rss", {}).get("samples", [])
+    samples = result.signals["rss"]["samples"] if "rss" in result.signals else []
     slope = max(result.slope or 0, 0)
     judged = [rss - slope * at for at, rss in samples if at >= (result.judged_from or 0)]
     wander = max(judged) - min(judged) if judged else 0

@@ -1,12 +1,11 @@
 """One result in words: the text of a LeakError, and of a result's repr."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from leakcheck.report import outlook
-from leakcheck.result import FAILING_VERDICTS, Result
+from leakcheck.result import FAILING_VERDICTS, Block, Result
 from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
 
@@ -102,7 +101,7 @@ def _leak_headline(result: Result) -> str:
     return text
 
 
-def _block_line(block: dict[str, Any]) -> str:
+def _block_line(block: Block) -> str:
     peak = format_size(block["peak"])
     if not block["of"]:
         return (

@@ -1,15 +1,22 @@
-"""One result in a notebook's cell."""
+"""One result at Python's prompt, or in a notebook's cell."""
 
 import base64
 
 from leakcheck.report import curves
 from leakcheck.report.legend import legend
 from leakcheck.report.markup import Html, tag
+from leakcheck.report.message import describe
 from leakcheck.result import Result
 
 
-def render(result: Result) -> Html:
-    return tag("div", tag("pre", repr(result)), *_plot(result))
+class ShownResult(Result):
+    """What `leakcheck.check()` returns: a result that prints as words, and plots in a notebook."""
+
+    def __repr__(self) -> str:
+        return f"{self.verdict or 'no verdict'}: {describe(self)}"
+
+    def _repr_html_(self) -> str:
+        return str(tag("div", tag("pre", repr(self)), *_plot(self)))
 
 
 def _plot(result: Result) -> list[Html]:

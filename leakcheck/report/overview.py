@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from leakcheck.result import Result
+from leakcheck.verdicts import WARNING
 
 _FAILURES = ("failed", "error", "interrupted")
-_WARNINGS = ("inconclusive", "fragmentation")
 _STANDINGS = ("failure", "warning", "fine")
 
 
 def standing(result: Result) -> str:
     if result.outcome in _FAILURES:
         return "failure"
-    return "warning" if result.verdict in _WARNINGS and result.verdict != result.expect else "fine"
+    return "warning" if result.verdict in WARNING and result.verdict != result.expect else "fine"
 
 
 def outcome(result: Result) -> str:

@@ -1,13 +1,13 @@
 """The worker's Python and packages, as results show them and `leaks_on` is matched against."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from leakcheck.protocol import Packages
+from leakcheck.result import Environment
 
 # Builds of one library that are published under names of their own.
 _LIBRARY_OF = {
@@ -33,7 +33,7 @@ def by_library(installed: Mapping[str, str]) -> dict[str, str]:
     return {_library(name): version for name, version in installed.items()}
 
 
-def summarise(described: Packages, leaks_on: Iterable[str]) -> dict[str, Any]:
+def summarise(described: Packages, leaks_on: Iterable[str]) -> Environment:
     """Keeps the packages that the worker imported, and those that the scenario names."""
     modules = {canonicalize_name(module) for module in described["imported"]}
     named = {_library(Requirement(text).name) for text in leaks_on} | {"numpy"}
@@ -45,7 +45,7 @@ def summarise(described: Packages, leaks_on: Iterable[str]) -> dict[str, Any]:
     return {"python": described["python"], "platform": described["platform"], "packages": packages}
 
 
-def matching(requirements: Iterable[str], environment: Mapping[str, Any]) -> str | None:
+def matching(requirements: Iterable[str], environment: Environment) -> str | None:
     """The first requirement that the worker's versions meet."""
     python = environment["python"]
     versions = {**environment["packages"], "python": python}

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 from leakcheck import settings as forms
 from leakcheck import signals
@@ -10,7 +9,7 @@ from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Epochs
 from leakcheck.protocol import Message, Progress
 from leakcheck.report import notes
-from leakcheck.result import Result
+from leakcheck.result import Block, Environment, Result
 from leakcheck.settings import OptionError, Settings, parse_value
 from leakcheck.supervisor import environment, outcome
 from leakcheck.supervisor.guard import Guard
@@ -29,13 +28,13 @@ class Monitor:
         self.guard = Guard(tree, progress, settings, workers)
         self.sampler: Sampler | None = None
         self._name, self._settings, self._workers = name, settings, workers
-        self._environment: dict[str, Any] | None = None
+        self._environment: Environment | None = None
         self._instrument: Message = {}
         self._tracked: dict[str, Rate] = {}
-        self._open_blocks: dict[int, tuple[Message, Stretch]] = {}
+        self._open_blocks: dict[int, tuple[Block, Stretch]] = {}
         self._block_numbers = itertools.count()
         self._has_ended = False
-        self._blocks: dict[tuple[str, float], dict[str, Any]] = {}
+        self._blocks: dict[tuple[str, float], Block] = {}
         self._runaway: Judgement | None = None
         self._handlers: dict[str, Callable[[Message], Message]] = {
             "setup": self._setup,
@@ -135,14 +134,12 @@ class Monitor:
         return {"collect": self._settings.gc == "collect"}
 
     def _block(self, message: Message) -> Message:
-        block = {"name": message["name"], "of": None}
         if message["of"] is None:
-            block["limit"] = parse_value("at_most", message["at_most"], forms.SIZE)
+            of, limit = None, parse_value("at_most", message["at_most"], forms.SIZE)
         else:
-            block["of"] = parse_value("of", message["of"], forms.INPUT_SIZE)
-            block["limit"] = block["of"] * parse_value(
-                "at_most", message["at_most"], forms.MULTIPLE
-            )
+            of = parse_value("of", message["of"], forms.INPUT_SIZE)
+            limit = of * parse_value("at_most", message["at_most"], forms.MULTIPLE)
+        block = Block(name=message["name"], of=of, limit=limit, peak=0, copies=None)
         self.guard.settle()
         number = next(self._block_numbers)
         self._open_blocks[number] = block, self.guard.peaks.open()
@@ -161,8 +158,9 @@ class Monitor:
     def _all_blocks_fit(self) -> bool:
         return all(block["peak"] <= block["limit"] for block in self._blocks.values())
 
-    def _record_block(self, block: Message, stretch: Stretch) -> None:
-        block = block | {"peak": stretch.peak, "copies": block["of"] and stretch.peak / block["of"]}
+    def _record_block(self, block: Block, stretch: Stretch) -> None:
+        block = block.copy()
+        block["peak"], block["copies"] = stretch.peak, block["of"] and stretch.peak / block["of"]
         # A block inside a loop is entered many times, and its worst is what counts.
         key = block["name"], block["limit"]
         self._blocks[key] = max(self._blocks.get(key, block), block, key=lambda b: b["peak"])

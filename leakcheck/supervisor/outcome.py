@@ -1,7 +1,5 @@
 """From measurements to a result, and from a result to how the test ends."""
 
-from typing import Any
-
 import numpy as np
 
 from leakcheck import verdicts
@@ -13,7 +11,7 @@ from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Sample
 from leakcheck.protocol import Message
 from leakcheck.report import baseline, message, notes
-from leakcheck.result import Result
+from leakcheck.result import Block, Result, Series
 from leakcheck.settings import Settings
 from leakcheck.supervisor import outlook
 from leakcheck.supervisor.guard import Guard
@@ -68,23 +66,21 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
         _worsen(result, "over_budget", "rss")
 
 
-def _signal(name: str, samples: list[Sample], fit: Fit | None, warmup: int) -> dict[str, Any]:
+def _signal(name: str, samples: list[Sample], fit: Fit | None, warmup: int) -> Series:
     return {
-        "slope": fit and fit.slope,
-        "interval": fit and [fit.low, fit.high],
-        "intercept": fit and fit.intercept - fit.slope * warmup,
+        "slope": fit.slope if fit else None,
+        "interval": [fit.low, fit.high] if fit else None,
+        "intercept": fit.intercept - fit.slope * warmup if fit else None,
         "samples": [[sample.iteration, sample.values.get(name, 0)] for sample in samples],
     }
 
 
-def record_blocks(
-    result: Result, blocks: list[dict[str, Any]], settings: Settings, has_loop: bool
-) -> None:
+def record_blocks(result: Result, blocks: list[Block], settings: Settings, has_loop: bool) -> None:
     result.blocks = blocks
     if not blocks:
         return
     result.peak = max(result.peak or 0, *(block["peak"] for block in blocks))
-    result.copies = max((block["copies"] for block in blocks if block["of"]), default=None)
+    result.copies = max((block["copies"] or 0 for block in blocks if block["of"]), default=None)
     if has_loop and result.verdict is None:
         return
     if not has_loop:

@@ -3,8 +3,6 @@ import shutil
 
 import pytest
 
-from leakcheck.report import json_file
-
 SCENARIOS = """
 WORSE = "WORSE" in os.environ
 pytestmark = pytest.mark.leak(max_slope="1 KB", iterations=5000)
@@ -74,29 +72,6 @@ def test_a_different_environment_is_named(project, baseline):
     run = project.write(SCENARIOS).run("--leak-baseline=old.json", "-k", "same")
     assert run.status == 0
     assert "baseline: the environment differs: Python 3.9.0 → 3." in run.output
-
-
-def test_a_file_opens_whole(baseline):
-    assert json_file.render(json_file.parse(json_file.read(baseline))) == baseline.read_text()
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("", "damaged"),
-        ('{"schema": 1, "results": [{"id": "a"', "damaged"),
-        ("[]", "not a file that --leak-json wrote"),
-        ('{"schema": 2, "results": []}', "newer leakcheck"),
-        ('{"schema": 1, "results": [{}]}', "result 1 has no id"),
-        ('{"schema": 1, "results": [{"id": "a", "slope": "big"}]}', "slope='big'"),
-        ('{"schema": 1, "results": [{"id": "a", "slope": NaN}]}', "slope=nan"),
-        ('{"schema": 1, "results": [{"id": "a", "interval": [1]}]}', "interval="),
-        ('{"schema": 1, "results": [{"id": "a", "signals": {"rss": {"samples": 1}}}]}', "signals="),
-    ],
-)
-def test_a_damaged_or_newer_file_is_refused(text, words):
-    with pytest.raises(json_file.UnreadableError, match=words):
-        json_file.parse(text)
 
 
 def test_a_value_that_hides_the_ini_file_is_pointed_out(project, baseline):

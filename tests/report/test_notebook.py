@@ -7,7 +7,7 @@ import pytest
 from shown_results import AWKWARD, parse, text
 
 import leakcheck
-from leakcheck.result import Result
+from leakcheck.report.notebook import ShownResult
 
 
 def test_ipython_shows_a_checks_result_with_its_plot():
@@ -26,7 +26,7 @@ def test_ipython_shows_a_checks_result_with_its_plot():
 
 
 def test_a_result_without_samples_is_its_text():
-    assert text(parse(Result("f", message=AWKWARD)._repr_html_())) == f"no verdict: {AWKWARD}"
+    assert text(parse(ShownResult("f", message=AWKWARD)._repr_html_())) == f"no verdict: {AWKWARD}"
 
 
 def test_without_matplotlib_a_result_is_its_text():
