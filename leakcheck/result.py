@@ -106,6 +106,7 @@ class Result:
     epoch_part: str | None = None  # of a Keras epoch, in which a leak grows
     collected: Number | None = None  # what a typical garbage collection frees
     peak: Number | None = None
+    peak_doubt: Number | None = None  # how much it could differ in another run
     max_peak: Number | None = None
     copies: Number | None = None
     blocks: list[Block] = field(default_factory=list)

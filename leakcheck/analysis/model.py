@@ -24,6 +24,7 @@ class Sample:
     queued: float = 0.0  # of `seconds`, how many were spent waiting for a core
     drained: float = 0.0  # bytes that other threads freed while this sample waited for them
     holdings: tuple[Holding, ...] | None = None  # if there was a survey
+    highest: float = 0.0  # that RSS has been since the sample before
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,13 @@ SEEN_AGAIN = 2  # times RAM's growth; a signal that grows by less may be the sam
 CLEAR_GRAINS = 3  # a smaller rise is a few late caches, however straight its line
 ONCE_AN_EPOCH = 0.25  # if the steps add less than this share, the growth comes at the epoch's end
 
+# ---- The doubt in a peak
+
+FIRST_STEPS = 2  # start runtimes and trace functions, by the same amount in every run
+PEAK_SIGMAS = 4  # two runs' highest draws differ by twice this once in ten thousand
+LEAST_RECORD_BYTES = 256 * 1024  # a smaller new peak is malloc's padding
+RECORDS_BY_CHANCE = 3  # one new peak, or two, can be an event that every run has
+
 # ---- When to sample
 
 STRIDES = 14  # in a run's length: seven samples in the half that is judged

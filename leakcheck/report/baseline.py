@@ -105,7 +105,7 @@ def _peak_doubt(result: Result) -> float:
     slope = max(result.slope or 0, 0)
     judged = [rss - slope * at for at, rss in samples if at >= (result.judged_from or 0)]
     wander = max(judged) - min(judged) if judged else 0
-    return max(_least_peak_doubt(result.peak or 0), wander)
+    return max(_least_peak_doubt(result.peak or 0), wander, result.peak_doubt or 0)
 
 
 def _least_peak_doubt(peak: float) -> float:

@@ -1,6 +1,6 @@
 """The worker's Python and packages, as results show them and `leaks_on` is matched against."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name

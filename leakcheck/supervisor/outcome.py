@@ -9,6 +9,7 @@ from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Fit
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Sample
+from leakcheck.analysis.peak import peak_doubt
 from leakcheck.protocol import Message
 from leakcheck.report import baseline, message, notes
 from leakcheck.result import Block, Result, Series
@@ -60,6 +61,7 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
             result.epoch_growth = an_epoch
     result.peak, result.max_peak = sampler.stretch.peak, budget.settings.max_peak
     outlook.record(result, sampler, judgement)
+    result.peak_doubt = peak_doubt(samples)
     result.notes += notes.on_judgement(result, judgement, budget)
     result.notes += notes.on_coverage(result, budget)
     if result.verdict and result.max_peak is not None and result.peak > result.max_peak:

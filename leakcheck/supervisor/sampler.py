@@ -110,6 +110,7 @@ class Sampler:
         self._ended = self._ended or time.monotonic()
         if self.samples:
             self._guard.peaks.close(self.stretch)
+            self._guard.peaks.close(self._stride)
 
     def _values(self, message: Counted) -> dict[str, float]:
         values = self._guard.tree.sample(message["counters"])
@@ -129,6 +130,7 @@ class Sampler:
             self._begin(values)
         self._guard.ceilings = self._ceilings.at(values)
         self.procedure.budget = replace(self.budget, ceilings=self._guard.ceilings)
+        highest, self._stride.highest = self._stride.highest, 0
         return Sample(
             message["iteration"],
             message["seconds"],
@@ -139,6 +141,7 @@ class Sampler:
             queued,
             message["drained"],
             _holdings(message),
+            highest=highest,
         )
 
     def _note_input(self, told: InputFacts) -> None:
@@ -153,6 +156,7 @@ class Sampler:
         guard.restart()
         self._background_at_start = guard.tree.background_seconds()
         self.stretch = guard.peaks.open()
+        self._stride = guard.peaks.open()
         self._began, self.waiting_seconds = time.monotonic(), 0.0
         self._ceilings = limits.Ceilings(guard.tree, values, self._workers, guard.max_memory)
         self.procedure.budget = replace(self.budget, max_memory=guard.max_memory)

@@ -79,3 +79,30 @@ def test_a_value_that_hides_the_ini_file_is_pointed_out(project, baseline):
     project.json = baseline.with_name("other.json")
     run = project.run("--leak-baseline", str(baseline), "--collect-only")
     assert f"write --leak-baseline={baseline}" in run.output
+
+
+BATCHES = """
+import numpy as np
+
+WORSE = "WORSE" in os.environ
+
+@pytest.mark.leak(iterations=4000)
+def test_random_sizes(leak):
+    rng = np.random.default_rng(3 if WORSE else 7)  # its largest draw is twice the other's
+    for _ in leak.loop():
+        np.ones(int(rng.lognormal(10, 1.2))).sum()
+
+@pytest.mark.leak(iterations=200)
+def test_fixed_sizes(leak):
+    for index in leak.loop():
+        np.ones((3_000_000 if WORSE else 1_000_000) if index % 50 == 49 else 1000).sum()
+"""
+
+
+def test_a_peak_that_chance_sets_is_not_worse_and_one_that_the_code_sets_is(project):
+    before = project.write(BATCHES).run()
+    shutil.copy(project.json, project.folder / "main.json")
+    after = project.run("--leak-baseline=main.json", WORSE="1")
+    assert after["test_random_sizes"]["peak"] > 1.5 * before["test_random_sizes"]["peak"]
+    assert after["test_random_sizes"]["outcome"] == "passed"
+    assert "peak is worse" in after["test_fixed_sizes"]["message"]

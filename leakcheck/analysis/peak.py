@@ -1,0 +1,28 @@
+"""How much a loop's peak could differ in another run of the same code."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.fit import scatter
+from leakcheck.analysis.model import Sample
+
+
+def peak_doubt(samples: Sequence[Sample]) -> float:
+    """Goes by how far RSS rose above the live memory, between each sample and the next."""
+    strides = [sample for sample in samples if sample.iteration > th.FIRST_STEPS]
+    if not strides:
+        return 0.0
+    excess = np.array([sample.highest - _live(sample) for sample in strides])
+    later = excess[[sample.iteration > samples[-1].iteration / 8 for sample in strides]]
+    # malloc keeps the pages of the largest batch so far, so there only the records show chance.
+    records = np.sort(np.diff(np.maximum.accumulate(excess)))
+    records = records[records > th.LEAST_RECORD_BYTES]
+    by_chance = records if len(records) >= th.RECORDS_BY_CHANCE else records[:-1]
+    return max(th.PEAK_SIGMAS * scatter(later), float(by_chance.sum()))
+
+
+def _live(sample: Sample) -> float:
+    values = sample.values
+    return values["heap"] + values.get("outside", 0) if "heap" in values else values["rss"]
