@@ -11,9 +11,10 @@ from collections.abc import Callable, Mapping
 
 from leakcheck.protocol import Channel, ChannelClosedError, Progress
 from leakcheck.report.notebook import ShownResult
-from leakcheck.result import FAILING_VERDICTS, Result
+from leakcheck.result import Result
 from leakcheck.settings import OptionError, Settings, parse_options
 from leakcheck.supervisor.listener import Listener
+from leakcheck.verdicts import FAILING
 from leakcheck.worker.leak import Leak
 
 _NEEDS_A_TEST = ("env", "timeout", "expect", "leaks_on", "fixtures")
@@ -31,7 +32,7 @@ class Observed:
             path = os.path.join(folder, "progress")
             progress = Progress(path)
             self._observer = subprocess.Popen(
-                [sys.executable, "-m", "leakcheck.supervisor.observer"],
+                [sys.executable, "-m", "leakcheck.observer"],
                 stdin=subprocess.PIPE,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
                 cwd=folder,
@@ -82,6 +83,6 @@ def check_callable(step: Callable[[], object], options: Mapping[str, object]) ->
         result = observed.close()
     if result is None or result.verdict is None:
         raise RuntimeError(ending["failure"] or "leakcheck's observer has gone")
-    result.outcome = "failed" if result.verdict in FAILING_VERDICTS else "passed"
+    result.outcome = "failed" if result.verdict in FAILING else "passed"
     result.message = ending["leak_error"]
     return ShownResult(**vars(result))

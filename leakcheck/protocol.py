@@ -144,7 +144,7 @@ class Counted(TypedDict):
     """What only the worker can read of its own memory."""
 
     epochs: int
-    counters: Dict[str, int]
+    counters: Mapping[str, float]
     tracked: Dict[str, float]
 
 
@@ -170,7 +170,7 @@ class Orders(TypedDict):
     reads_heap: bool
     reading_waits: bool
     weighs_wait: bool
-    thaw: Optional[bool]
+    thaws: bool  # and then asks again
     survey: Optional[str]
     stages: bool
 
@@ -184,7 +184,7 @@ STOP: Orders = {
     "reads_heap": False,
     "reading_waits": False,
     "weighs_wait": False,
-    "thaw": None,
+    "thaws": False,
     "survey": None,
     "stages": False,
 }

@@ -5,9 +5,7 @@ from typing import Annotated, Any, TypedDict
 
 from msgspec import Meta
 
-from leakcheck.verdicts import FAILING, Verdict
-
-FAILING_VERDICTS = FAILING
+from leakcheck.verdicts import Verdict
 
 # The bounds are checked when a file is read. They refuse NaN, and what would overflow in a sum.
 Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
@@ -125,3 +123,7 @@ class Result:
     @classmethod
     def from_dict(cls, entry: dict[str, Any]) -> "Result":
         return cls(**{each.name: entry[each.name] for each in fields(cls) if each.name in entry})
+
+
+def samples_of(result: Result, signal: str) -> list[list[float]]:
+    return result.signals[signal]["samples"] if signal in result.signals else []

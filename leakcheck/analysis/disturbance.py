@@ -36,23 +36,16 @@ class Backlog:
         self.waits, self._next_trial = True, float("inf")
 
 
-class Thaws:
-    """Objects are frozen to make collections quick, so a frozen cycle outlives its last use."""
+def garbage_to_acquit(evidence: Evidence) -> float | None:
+    """The bytes of frozen garbage that would put the heap's growth in doubt, if it has grown.
 
-    def __init__(self) -> None:
-        self._next = 0.0  # the earliest iteration for one
-
-    def due(self, evidence: Evidence) -> float | None:
-        """If it is time to look among them: the bytes of garbage that would explain the growth."""
-        last, length = evidence.last, evidence.settings.iterations or th.CONVICTION_ITERATIONS
-        is_early = last.seconds < th.FIRST_THAW_SECONDS and last.iteration < length / 4
-        if is_early or last.iteration < self._next or "heap" not in last.values:
-            return None
-        middle = next(s for s in reversed(evidence.samples) if s.iteration <= last.iteration / 2)
-        # Only the worker is thawed, which copies each page of objects that it shares with a fork.
-        before, now = (s.values["heap"] - s.values.get("child_heap", 0) for s in (middle, last))
-        rise = now - before
-        if rise <= max(evidence.limit * (last.iteration - middle.iteration), th.DRAINED_BYTES):
-            return None
-        self._next = th.THAW_SPACING * last.iteration
-        return th.THAWED_SHARE * rise
+    Objects are frozen to make collections quick, so a frozen cycle outlives its last use.
+    """
+    last = evidence.last
+    if "heap" not in last.values:
+        return None
+    middle = next(s for s in reversed(evidence.samples) if s.iteration <= last.iteration / 2)
+    before, now = (s.values["heap"] - s.values.get("child_heap", 0) for s in (middle, last))
+    if now - before <= max(evidence.limit * (last.iteration - middle.iteration), th.DRAINED_BYTES):
+        return None
+    return th.LEFT_BY_SET_UP + th.THAWED_SHARE * (now - before)

@@ -12,7 +12,7 @@ from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Fit
 from leakcheck.verdicts import Verdict
 
-Doubt = Literal["slowing", "shrinking", "lumps", "noise"]
+Doubt = Literal["slowing", "shrinking", "lumps", "noise", "frozen"]
 
 
 @dataclass(frozen=True)

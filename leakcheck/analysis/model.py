@@ -60,6 +60,13 @@ class Budget:
 
 
 @dataclass(frozen=True)
+class Thaw:
+    """Before a verdict: collect the frozen objects too, and tell what that frees."""
+
+    enough: float  # bytes, to put the verdict in doubt
+
+
+@dataclass(frozen=True)
 class Continue:
     """When to take the next sample, and how."""
 
@@ -68,6 +75,4 @@ class Continue:
     pause_by: float | None = None  # or once `elapsed` has reached this
     search: str | None = None  # until then, read this signal after every iteration
     waits: bool = True  # for other threads to go to sleep
-    # Look for garbage among the frozen objects too, and stop freezing if it has this many bytes.
-    thaw: float | None = None
     survey: Survey | None = None

@@ -7,10 +7,10 @@ from leakcheck.analysis import patience, schedule
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.buffers import Buffers
 from leakcheck.analysis.decide import judge_runaway
-from leakcheck.analysis.disturbance import Backlog, Thaws
+from leakcheck.analysis.disturbance import Backlog, garbage_to_acquit
 from leakcheck.analysis.evidence import Evidence
-from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import NEVER, Budget, Continue, Sample
+from leakcheck.analysis.judgement import Judgement, unsettled_judgement
+from leakcheck.analysis.model import NEVER, Budget, Continue, Sample, Thaw
 from leakcheck.analysis.search import PeriodSearch
 from leakcheck.worker.buffers.holding import Holding
 
@@ -22,7 +22,8 @@ class Procedure:
         self._awaited: int | None = None  # the iteration to which the budget has been stretched
         self._search = PeriodSearch()
         self._backlog = Backlog()
-        self._thaws = Thaws()
+        self._held_back: tuple[Judgement, Thaw, bool] | None = None  # while there is a thaw
+        self._has_thawed = False
 
     @property
     def seconds(self) -> float:
@@ -31,7 +32,7 @@ class Procedure:
 
     def next(
         self, sample: Sample, readings: Sequence[float] = (), is_last: bool = False
-    ) -> Continue | Judgement:
+    ) -> Continue | Thaw | Judgement:
         """`readings` are those that a search asked for. `is_last` says that the loop has ended."""
         self.samples.append(sample)
         evidence = Evidence(self.samples, self.budget)
@@ -43,8 +44,28 @@ class Procedure:
         final = is_last or self._is_over(buffers.net)
         judgement = buffers.decide(final)
         if judgement and (final or judgement.verdict == "leak" or not self._backlog.trial_stride):
+            may_be_ours = judgement.verdict in ("leak", "inconclusive") and not self._has_thawed
+            if may_be_ours and (enough := garbage_to_acquit(buffers.net)):
+                self._held_back = judgement, Thaw(enough), is_last
+                return Thaw(enough)
             return judgement
         return replace(self._plan(buffers.net), survey=buffers.next_survey())
+
+    def after_thaw(self, freed: float) -> Continue | Judgement:
+        """If freezing may have caused the growth, the run so far was only a warm-up."""
+        assert self._held_back is not None
+        judgement, thaw, is_last = self._held_back
+        self._has_thawed = True
+        if freed < thaw.enough:
+            return judgement
+        settings, last = self.budget.settings, self.samples[-1]
+        if is_last or settings.iterations or last.elapsed >= (settings.max_seconds or NEVER):
+            unsettled = unsettled_judgement(Evidence(self.samples, self.budget), "heap")
+            return replace(unsettled, doubt="frozen")
+        self.budget = replace(self.budget, settings=replace(settings, warmup=last.iteration))
+        if settings.max_seconds is None:
+            self._awaited = 2 * last.iteration
+        return self._plan(Evidence(self.samples, self.budget))
 
     def conclude(self) -> Judgement:
         """The verdict on a run that has ended without a last sample."""
@@ -93,7 +114,6 @@ class Procedure:
             pause_by=None if evidence.settings.iterations else min(pause_by, self.seconds),
             search=search.signal,
             waits=backlog.waits,
-            thaw=self._thaws.due(evidence),
         )
 
 

@@ -117,6 +117,5 @@ LEFT_UNEXPLAINED = 0.1
 
 DRAINED_BYTES = 8192  # freed while waiting for threads; less is their bookkeeping
 TRIAL_STRIDES = 4  # a backlog is twice as large after this many, and one task in flight is not
-FIRST_THAW_SECONDS = 1.0  # nearly every loop grows before this, and a full collection is slow
-THAW_SPACING = 1.6  # times the run; growth over a shorter end of it is never convicted
-THAWED_SHARE = 0.25  # of the growth; if a thaw frees this much, freezing was its cause
+THAWED_SHARE = 0.5  # of the later half's growth; if a thaw frees this, freezing may be its cause
+LEFT_BY_SET_UP = 256 * 1024  # bytes; a thaw frees about 50 KB in any scenario

@@ -1,6 +1,7 @@
 """The answer of `leakcheck upgrade`: packages, scenarios and known leaks, before and after."""
 
 import platform
+import sys
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from leakcheck.cli._trials import one_line
 from leakcheck.environments.copies import Installed, conflicts
 from leakcheck.known.entries import Entry, fixtures_folder, read_entries
 from leakcheck.report.baseline import regressions
-from leakcheck.result import FAILING_VERDICTS, Result
+from leakcheck.result import Environment, Result
 from leakcheck.supervisor.environment import by_library, matching
 from leakcheck.units import format_size
+from leakcheck.verdicts import FAILING
 
 
 @dataclass
@@ -82,7 +84,7 @@ def known_leaks(before: Installed, after: Installed) -> str:
 
 
 def _fails_alone(result: Result, other: Result) -> bool:
-    return result.verdict in FAILING_VERDICTS and other.verdict not in FAILING_VERDICTS
+    return result.verdict in FAILING and other.verdict not in FAILING
 
 
 def _described(result: Result | None, problem: str = "") -> str:
@@ -100,7 +102,11 @@ def _described(result: Result | None, problem: str = "") -> str:
 
 
 def _leaking(entries: list[Entry], packages: Installed) -> list[Entry]:
-    environment = {"python": platform.python_version(), "packages": by_library(_versions(packages))}
+    environment = Environment(
+        python=platform.python_version(),
+        platform=sys.platform,
+        packages=by_library(_versions(packages)),
+    )
     return [entry for entry in entries if matching(entry.leaks_on, environment)]
 
 

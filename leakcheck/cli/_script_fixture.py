@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from leakcheck import explain, verdicts
+from leakcheck import explain, policy, verdicts
 from leakcheck.cli import _jobs, _programs
 from leakcheck.cli._output import progress
 from leakcheck.report import message
@@ -36,7 +36,7 @@ def measure(words: Sequence[str], arguments: argparse.Namespace) -> Ran:
     name = _programs.name_of(program)
     progress(f"running {name}, to measure it")
     terms = Terms(None, None, default_max_memory(workers=1), None, None)
-    ran = run_program(name, python, variables, program, terms, lambda _: None)
+    ran = run_program(name, python, variables, program, terms, policy, lambda _: None)
     if failure := _jobs.failure(ran):
         raise OptionError(f"the script failed with {failure}, so nothing was written")
     if not (ran.result.verdict and ran.result.loop):

@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from leakcheck import verdicts
 from leakcheck.cli import _trials
 from leakcheck.cli._output import progress, refuse, table
 from leakcheck.cli._search import Bracket, search
@@ -15,13 +16,10 @@ PASSES_ARGUMENTS_ON = True
 _FOUND, _ENDS_AGREE = 0, 1
 
 # `inconclusive` is on neither side: such a release is stepped over.
-_IS_BAD = {
-    "flat": False,
-    "bounded": False,
-    "within_budget": False,
-    "fragmentation": False,
-    "leak": True,
-    "over_budget": True,
+_IS_BAD: dict[str, bool] = {
+    verdict: verdict in verdicts.FAILING
+    for verdict, meaning in verdicts.TABLE.items()
+    if meaning.is_settled
 }
 
 

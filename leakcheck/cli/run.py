@@ -8,7 +8,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from leakcheck import explain, verdicts
+from leakcheck import explain, policy, verdicts
 from leakcheck.cli import _jobs, _programs
 from leakcheck.cli._output import progress, refuse
 from leakcheck.cli._status_line import StatusLine
@@ -101,7 +101,9 @@ def _follow(
                     progress(f"leakcheck run: a leak so far, and the job goes on: {text}\n")
 
     with contextlib.closing(StatusLine()) as line:
-        ran = run_program(_programs.name_of(program), python, variables, program, terms, on_poll)
+        ran = run_program(
+            _programs.name_of(program), python, variables, program, terms, policy, on_poll
+        )
     if ran.findings is not None:
         ran.result.explanation = explain.explain_findings(ran.result, ran.findings)
     return ran

@@ -7,7 +7,7 @@ from leakcheck.explain.explanation import EXPLAINED, Cause, Explanation, Rank, e
 from leakcheck.explain.findings import Findings
 from leakcheck.explain.investigation import Investigation
 from leakcheck.explain.system import outside_bytes
-from leakcheck.result import Result
+from leakcheck.result import Result, samples_of
 from leakcheck.units import format_size
 
 _LOOP_SECONDS = 4.0  # for each run, which also has to start an interpreter
@@ -31,7 +31,7 @@ def _measure(judged: Result, result: Result) -> float | None:
         return max((b["peak"] for b in result.blocks if b["name"] == block["name"]), default=None)
     if judged.verdict == "over_budget":
         return result.peak
-    samples = result.signals.get("rss", {}).get("samples", [])
+    samples = samples_of(result, "rss")
     if len(samples) < 3:
         return None
     # Over the later half of the samples, since so short a run may have no verdict.

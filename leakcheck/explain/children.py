@@ -6,6 +6,7 @@ from leakcheck.explain import python_objects
 from leakcheck.explain.chains import chain
 from leakcheck.explain.explanation import LEAST_SHARE, Cause, Explanation, Rank
 from leakcheck.explain.findings import Findings
+from leakcheck.result import samples_of
 from leakcheck.signals import CHILD_HEAP, COPIED
 
 _MANY_OBJECTS = 10_000  # fewer fit in a megabyte or two
@@ -47,7 +48,7 @@ def add_heap(explanation: Explanation, found: Findings) -> None:
 def _copied_bytes(explanation: Explanation, found: Findings) -> float:
     if explanation.each:
         return found.slope_of(COPIED.name)
-    sizes = [size for _, size in found.result.signals.get(COPIED.name, {}).get("samples", ())]
+    sizes = [size for _, size in samples_of(found.result, COPIED.name)]
     return float(max(sizes) - sizes[0]) if sizes else 0.0
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from leakcheck.explain.findings import Findings, Place
 from leakcheck.known.entries import Entry
-from leakcheck.result import Result
+from leakcheck.result import Block, Result
 from leakcheck.signals import BYTE_SIGNALS
 from leakcheck.units import format_number, format_size
 
@@ -65,7 +65,7 @@ def how_many(count: float, each: str = " an iteration") -> str:
     return format_number(round(count, 1)) + each
 
 
-def exceeded_block(result: Result) -> dict[str, Any] | None:
+def exceeded_block(result: Result) -> Block | None:
     over = [block for block in result.blocks if block["peak"] > block["limit"]]
     return max(over, key=lambda block: block["peak"] - block["limit"], default=None)
 

@@ -158,7 +158,7 @@ class Findings:
     def slope_of(self, signal: str) -> float:
         """How fast one of the verdict's signals rose, or 0 if it did not clearly rise."""
         fit = self.result.signals.get(signal)
-        return fit["slope"] if fit and fit["interval"] and fit["interval"][0] > 0 else 0.0
+        return (fit["slope"] or 0.0) if fit and fit["interval"] and fit["interval"][0] > 0 else 0.0
 
     @property
     def counted(self) -> float:

@@ -17,6 +17,7 @@ from leakcheck.explain import (
 from leakcheck.explain.explanation import EXPLAINED, MAIN_SHARE, Cause, Explanation, Rank, how_many
 from leakcheck.explain.findings import Findings
 from leakcheck.explain.investigation import Investigation
+from leakcheck.result import samples_of
 from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number
 
@@ -75,7 +76,7 @@ def _is_partly_native(explanation: Explanation, found: Findings) -> bool:
 
 
 def _outside_the_heap(_: Explanation, found: Findings) -> bool:
-    children = found.result.signals.get("children", {}).get("samples", ())
+    children = samples_of(found.result, "children")
     has_children = any(count for _, count in children)
     return has_children or (found.result.signal != "heap" and found.result.signal in TABLE)
 
@@ -86,7 +87,8 @@ def _jax_keeps_objects(_: Explanation, found: Findings) -> bool:
 
 
 def _torch_may_keep_a_graph(explanation: Explanation, found: Findings) -> bool:
-    has_torch = "torch" in (found.result.environment or {}).get("packages", ())
+    environment = found.result.environment
+    has_torch = environment is not None and "torch" in environment["packages"]
     return has_torch and not owners.likely(found) and _needs_stacks(explanation, found)
 
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import pytest
 
+from leakcheck import policy, verdicts
 from leakcheck.plugin import foreign
 from leakcheck.plugin.configuration import Configuration
 from leakcheck.plugin.import_history import ImportHistory
@@ -23,14 +24,13 @@ from leakcheck.plugin.item import ScenarioItem
 from leakcheck.plugin.live import LiveLine
 from leakcheck.plugin.summary import Summary
 from leakcheck.protocol import Message, Request
-from leakcheck.result import FAILING_VERDICTS
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import Launchers, Preload
 from leakcheck.supervisor.run import Run
 from leakcheck.supervisor.workers import Workers
 from leakcheck.worker.scenario import names_in_file
 
-_EXPLAINED = (*FAILING_VERDICTS, "fragmentation")
+_EXPLAINED = [verdict for verdict, meaning in verdicts.TABLE.items() if meaning.has_cause]
 _LOOK_AHEAD = 20  # scenarios; reading the code of each takes milliseconds
 _TERMINATED = 143  # what a shell reports after SIGTERM
 
@@ -58,7 +58,7 @@ class Dispatcher:
                 entry for entry in sys_path[:1] if entry == str(config.invocation_params.dir)
             ]
         sharing = xdist.get("workercount", 1)
-        return Workers(launchers, python, sys_path, sharing, self._configuration.fork)
+        return Workers(launchers, python, sys_path, sharing, self._configuration.fork, policy)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:

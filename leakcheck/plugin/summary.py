@@ -13,6 +13,7 @@ from leakcheck import LeakWarning
 from leakcheck.plugin.configuration import Configuration, scenario_id
 from leakcheck.report import baseline, files, json_file, ranking, table
 from leakcheck.result import Result
+from leakcheck.verdicts import FAILING
 from leakcheck.worker.fixtures import UNJUDGED
 
 _JUNIT_PROPERTIES = (
@@ -145,7 +146,7 @@ class Summary:
 
     def _warn(self, item: pytest.Item, result: Result) -> None:
         """A verdict that passes stays a pass under `-W error`, so the warning is never raised."""
-        if result.verdict in (None, "leak", "over_budget", result.expect):
+        if result.verdict in (None, *FAILING, result.expect):
             return
         path, line = str(item.path), (item.location[1] or 0) + 1
         for note in result.notes:

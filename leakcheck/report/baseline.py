@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from leakcheck.result import Result
+from leakcheck.result import Result, samples_of
 from leakcheck.signals import HEAP
 from leakcheck.units import format_size
 
@@ -101,7 +101,7 @@ def _slope_doubt(result: Result) -> float:
 
 def _peak_doubt(result: Result) -> float:
     """RSS that wanders within a run peaks differently in the next."""
-    samples = result.signals["rss"]["samples"] if "rss" in result.signals else []
+    samples = samples_of(result, "rss")
     slope = max(result.slope or 0, 0)
     judged = [rss - slope * at for at, rss in samples if at >= (result.judged_from or 0)]
     wander = max(judged) - min(judged) if judged else 0

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from leakcheck.analysis.timeline import SHORTEST_SECONDS
 from leakcheck.report.message import sparkline
-from leakcheck.result import Result
+from leakcheck.result import Result, samples_of
 from leakcheck.signals import RSS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
 
@@ -19,7 +19,7 @@ def describe(result: Result, seconds: float, stopped_by: str | None) -> str:
             "its start-up (its imports, or --warmup)"
         )
     lines = [f"{result.verdict}: {_headline(result)}", *_curves(result)]
-    if samples := result.signals.get(RSS.name, {}).get("samples"):
+    if samples := samples_of(result, RSS.name):
         start, end = (format_seconds(samples[at][0]) for at in (0, -1))
         stopped = f"; stopped by {stopped_by}" if stopped_by else ""
         lines.append(f"used {start} to {end} of {format_seconds(seconds)}{stopped}")
@@ -31,7 +31,7 @@ def _headline(result: Result) -> str:
         return "reached --max-memory without steady growth"
     signal = TABLE[result.signal or RSS.name]
     if result.verdict == "leak" and signal.unit == "count":
-        rate = format_number(result.signals[signal.name]["slope"] * _HOUR)
+        rate = format_number((result.signals[signal.name]["slope"] or 0) * _HOUR)
         return f"{signal.name} grow by {rate} an hour"
     margin = (result.interval[1] - result.interval[0]) / 2
     slope, doubt, limit, resolution = (

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from leakcheck.report import outlook
-from leakcheck.result import FAILING_VERDICTS, Block, Result
+from leakcheck.result import Block, Result
 from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
+from leakcheck.verdicts import FAILING
 
 _LIBRARIES = ("tensorflow", "keras", "numpy", "pandas", "pyarrow", "h5py", "pillow")
 _BARS = "▁▂▃▄▅▆▇█"
@@ -57,7 +58,7 @@ def _headlines(result: Result) -> Iterator[str]:
             f"levels off {format_size(result.level)} above its start, then " if result.level else ""
         )
         yield level + (_growth(result) if result.slope is not None else "no count keeps rising")
-    if result.verdict not in FAILING_VERDICTS:
+    if result.verdict not in FAILING:
         yield from map(_block_line, result.blocks)
 
 

@@ -21,6 +21,10 @@ _DOUBTS: dict[Doubt, str] = {
     "shrinking": "memory was still shrinking, which can hide a leak: set warmup, or raise {longer}",
     "slowing": "growth is slowing, but had not stopped: raise {longer} to see where it ends",
     "lumps": "memory rose too seldom to tell whether it will go on: raise {longer}",
+    "frozen": (
+        "much of the growth was held by garbage from set-up, which leakcheck does not collect "
+        "during the loop: drop it before the loop, or leave out {longer} so that it can go on"
+    ),
 }
 
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from leakcheck.report import table
-from leakcheck.result import FAILING_VERDICTS, Result
+from leakcheck.result import Result
+from leakcheck.verdicts import FAILING, WARNING
 
 
 def lines(results: Sequence[Result]) -> Iterator[tuple[str, Result | None]]:
     """The lines, each with its result."""
-    leaks = [result for result in results if result.verdict in FAILING_VERDICTS]
+    leaks = [result for result in results if result.verdict in FAILING]
     leaks.sort(key=lambda result: -(result.slope or 0))
-    doubtful = [r for r in results if r.verdict in ("inconclusive", "fragmentation")]
+    doubtful = [r for r in results if r.verdict in WARNING]
     unjudged = [r for r in results if r.verdict is None and r.outcome == "passed"]
     judged = sum(result.verdict is not None for result in results)
 

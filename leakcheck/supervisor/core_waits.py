@@ -1,10 +1,7 @@
 """How much of a loop's time went to waiting for a core, which says nothing about its steps."""
 
-import contextlib
-import os
-from pathlib import Path
-
 from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.worker import proc
 
 _Times = tuple[float, float]  # seconds on a core, and seconds in the queue for one
 
@@ -42,11 +39,8 @@ class CoreWaits:
         """The root's threads and its descendants' main ones. Empty where there is no /proc."""
         root = self._tree.root.pid
         tasks = {child.pid: child.pid for child in self._tree.descendants()}
-        with contextlib.suppress(OSError):
-            tasks |= dict.fromkeys(map(int, os.listdir(f"/proc/{root}/task")), root)
-        times = {}
-        for task, pid in tasks.items():
-            with contextlib.suppress(OSError):
-                ran, waited, _ = Path(f"/proc/{pid}/task/{task}/schedstat").read_bytes().split()
-                times[task] = int(ran) / 1e9, int(waited) / 1e9
-        return times
+        tasks |= dict.fromkeys(map(int, proc.entries(root, "task")), root)
+        rows = {
+            task: proc.read(pid, f"task/{task}/schedstat").split() for task, pid in tasks.items()
+        }
+        return {task: (int(row[0]) / 1e9, int(row[1]) / 1e9) for task, row in rows.items() if row}

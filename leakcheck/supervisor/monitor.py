@@ -8,12 +8,12 @@ from leakcheck import signals
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Epochs
 from leakcheck.protocol import Message, Progress
-from leakcheck.report import notes
 from leakcheck.result import Block, Environment, Result
 from leakcheck.settings import OptionError, Settings, parse_value
 from leakcheck.supervisor import environment, outcome
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.peaks import Stretch
+from leakcheck.supervisor.policy import PASSED, Policy
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
@@ -23,11 +23,18 @@ _OWN_SIGNALS = ("collected", *(name for name, row in signals.TABLE.items() if no
 
 class Monitor:
     def __init__(
-        self, name: str, settings: Settings, tree: ProcessTree, progress: Progress, workers: int
+        self,
+        name: str,
+        settings: Settings,
+        tree: ProcessTree,
+        progress: Progress,
+        workers: int,
+        policy: Policy,
     ) -> None:
         self.guard = Guard(tree, progress, settings, workers)
         self.sampler: Sampler | None = None
         self._name, self._settings, self._workers = name, settings, workers
+        self._policy = policy
         self._environment: Environment | None = None
         self._instrument: Message = {}
         self._tracked: dict[str, Rate] = {}
@@ -42,6 +49,7 @@ class Monitor:
             "loop": self._loop,
             "pause": lambda message: self._loop_sampler().pause(message),
             "sample": lambda message: self._loop_sampler().sample(message),
+            "thawed": lambda message: self._loop_sampler().thawed(message),
             "readings": lambda message: self._loop_sampler().readings(message),
             "mark": lambda message: self._loop_sampler().mark(message),
             "block": self._block,
@@ -76,12 +84,12 @@ class Monitor:
         result.known_leak = self._known_leak()
         result.environment = self._environment
         if self.sampler and self.sampler.samples:
-            outcome.record_loop(result, self.sampler, self.guard.begun, self._runaway)
+            outcome.record_loop(result, self.sampler, self.guard.begun, self._runaway, self._policy)
         blocks = list(self._blocks.values())
         outcome.record_blocks(result, blocks, settings, has_loop=self.sampler is not None)
         if self._runaway:
             outcome.record_runaway(result, self._runaway, self.guard)
-        result.notes += notes.on_instruments(
+        result.notes += self._policy.instrument_notes(
             result, self._instrument, settings, self.guard.peaks.has_high_water
         )
         return result
@@ -95,9 +103,13 @@ class Monitor:
         for block, stretch in self._open_blocks.values():  # a fixture may hold one around the test
             self._record_block(block, stretch)
         self._has_ended = True
-        return outcome.ending(
-            self.result(), self._settings, None if self._runaway else self.sampler
-        )
+        return self._ending()
+
+    def _ending(self) -> Message:
+        result = self.result()
+        if result.verdict:
+            return self._policy.ending(result, self._settings)
+        return PASSED | {"failure": outcome.why_no_verdict(result, self._settings, self.sampler)}
 
     def _known_leak(self) -> str | None:
         if self._environment is None:
@@ -152,7 +164,7 @@ class Monitor:
         fitted = self._all_blocks_fit()
         self._record_block(block, stretch)
         if self._has_ended and fitted and not self._all_blocks_fit():  # in a fixture's teardown
-            return outcome.ending(self.result(), self._settings, self.sampler)
+            return self._ending()
         return {}
 
     def _all_blocks_fit(self) -> bool:

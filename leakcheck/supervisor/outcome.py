@@ -1,4 +1,4 @@
-"""From measurements to a result, and from a result to how the test ends."""
+"""From measurements to a result."""
 
 import numpy as np
 
@@ -10,12 +10,11 @@ from leakcheck.analysis.fit import Fit
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Sample
 from leakcheck.analysis.peak import peak_doubt
-from leakcheck.protocol import Message
-from leakcheck.report import baseline, message, notes
 from leakcheck.result import Block, Result, Series
 from leakcheck.settings import Settings
 from leakcheck.supervisor import outlook
 from leakcheck.supervisor.guard import Guard
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.units import format_size, suggested_seconds
 from leakcheck.verdicts import Verdict
@@ -23,7 +22,9 @@ from leakcheck.verdicts import Verdict
 _MOST_SAMPLES = 150  # of each signal in a result: plenty for a plot, and level in size
 
 
-def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement | None) -> None:
+def record_loop(
+    result: Result, sampler: Sampler, begun: int, runaway: Judgement | None, policy: Policy
+) -> None:
     samples, budget = sampler.samples, sampler.budget
     judgement = sampler.judgement or runaway or Judgement(None)
     last = samples[-1]
@@ -62,8 +63,7 @@ def record_loop(result: Result, sampler: Sampler, begun: int, runaway: Judgement
     result.peak, result.max_peak = sampler.stretch.peak, budget.settings.max_peak
     outlook.record(result, sampler, judgement)
     result.peak_doubt = peak_doubt(samples)
-    result.notes += notes.on_judgement(result, judgement, budget)
-    result.notes += notes.on_coverage(result, budget)
+    result.notes += policy.loop_notes(result, judgement, budget)
     if result.verdict and result.max_peak is not None and result.peak > result.max_peak:
         _worsen(result, "over_budget", "rss")
 
@@ -107,33 +107,7 @@ def _worsen(result: Result, verdict: Verdict, signal: str | None) -> None:
         result.verdict, result.signal = verdict, signal
 
 
-def ending(result: Result, settings: Settings, sampler: Sampler | None) -> Message:
-    """At most one of `leak_error` and `failure`. A fault is never excused as a known leak."""
-    end: Message = {"known_leak": None, "leak_error": None, "failure": None}
-    if result.verdict is None:
-        return end | {"failure": _why_no_verdict(result, settings, sampler)}
-    worse = list(baseline.regressions(result, settings.baseline)) if settings.baseline else []
-    if worse:
-        return end | {"leak_error": "\n".join([*worse, message.describe(result)])}
-    if result.verdict == settings.expect:
-        return end
-    text = message.describe(result)
-    if settings.expect:
-        text = f"expected {settings.expect}, but the verdict is {result.verdict}: {text}"
-    if result.verdict in verdicts.FAILING:
-        if settings.explain_command:
-            text += f"\nfind the cause:  {settings.explain_command}"
-        return end | {"leak_error": text, "known_leak": result.known_leak}
-    if settings.expect:
-        return end | {"failure": text}
-    if result.verdict != "inconclusive":
-        return end | {"known_leak": result.known_leak}
-    if settings.strict:
-        return end | {"leak_error": f"inconclusive, which fails under --leak-strict: {text}"}
-    return end
-
-
-def _why_no_verdict(result: Result, settings: Settings, sampler: Sampler | None) -> str:
+def why_no_verdict(result: Result, settings: Settings, sampler: Sampler | None) -> str:
     if sampler is None:
         return (
             "nothing was measured: the test asks for `leak` but uses neither leak.loop(), "

@@ -17,6 +17,7 @@ from leakcheck.supervisor import watching
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.launchers import worker_environment
 from leakcheck.supervisor.listener import Listener, readable
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_monitor import NO_LOOP, ScriptMonitor, why_no_verdict
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.watching import Ending, Terms, Watched, Watcher
@@ -43,6 +44,7 @@ def run_program(
     environment: dict[str, str],
     program: Program,
     terms: Terms,
+    policy: Policy,
     on_poll: Callable[[ScriptMonitor], None],
 ) -> Ran:
     """OSError if the interpreter cannot be started."""
@@ -62,7 +64,7 @@ def run_program(
         command = [python, boot.__file__, "script", str(folder / "start.json")]
         process = stack.enter_context(subprocess.Popen(command, env=ours, close_fds=False))
         tree = ProcessTree(process.pid, folder=str(folder))
-        supervision = _Supervision(name, process, tree, listener, progress, program, terms)
+        supervision = _Supervision(name, process, tree, listener, progress, program, terms, policy)
         stack.callback(supervision.close)
         return supervision.follow(signals, on_poll)
 
@@ -77,6 +79,7 @@ class _Supervision:
         progress: Progress,
         program: Program,
         terms: Terms,
+        policy: Policy,
     ) -> None:
         self._name, self._process, self._listener, self._terms = name, process, listener, terms
         self._tree = tree
@@ -88,7 +91,7 @@ class _Supervision:
             memory=terms.memory,
             timeout=math.inf,
         )
-        self._monitor = ScriptMonitor(name, settings, self._tree, progress, workers=1)
+        self._monitor = ScriptMonitor(name, settings, self._tree, progress, 1, policy)
         self._monitor.to_end, self._monitor.ceiling = program["to_end"], terms.max_memory
         self._monitor.guard.restart()
         self._channel: Channel | None = None

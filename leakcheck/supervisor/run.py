@@ -29,6 +29,7 @@ from leakcheck.supervisor import faults
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.launchers import Launcher, Preload
 from leakcheck.supervisor.listener import Listener, readable
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.workspace import Workspace
@@ -51,6 +52,7 @@ class Run:
         settings: Settings,
         workers: int,
         may_restart: bool,
+        policy: Policy,
     ) -> None:
         self.reports: dict[str, Report] = {}
         self.collected: list[ListedTest] | None = None
@@ -84,7 +86,7 @@ class Run:
             self._control.send("start", **start)
             pid = self._control.receive()["pid"]
             tree = ProcessTree(pid, reaper=launcher.process.pid, folder=str(self._folder))
-            self.monitor = ScriptMonitor(name, settings, tree, self._progress, workers)
+            self.monitor = ScriptMonitor(name, settings, tree, self._progress, workers, policy)
         except (ChannelClosedError, psutil.NoSuchProcess):
             self.close()
             self.fault = faults.describe_exit(self._status, "at its start")

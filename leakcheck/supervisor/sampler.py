@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample
+from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample, Thaw
 from leakcheck.analysis.procedure import Procedure
 from leakcheck.protocol import STOP, Counted, InputFacts, Message, Orders, Sampled
 from leakcheck.supervisor import limits
@@ -60,11 +60,18 @@ class Sampler:
         return {}
 
     def sample(self, message: Any) -> Message:
-        return self._after_verdict(message) if self.judgement else dict(self._orders(message))
-
-    def _orders(self, message: Sampled) -> Orders:
+        if self.judgement:
+            return self._after_verdict(message)
         readings, self._readings = self._readings, []
         step = self.procedure.next(self._record(message), readings, message["is_last"])
+        return dict(self._orders(step))
+
+    def thawed(self, message: Message) -> Message:
+        return dict(self._orders(self.procedure.after_thaw(message["freed"])))
+
+    def _orders(self, step: Continue | Thaw | Judgement) -> Orders:
+        if isinstance(step, Thaw):
+            return {**STOP, "thaws": True}
         if isinstance(step, Judgement):
             self.judgement = step
             self.end()
@@ -87,7 +94,7 @@ class Sampler:
             "reads_heap": step.search == "heap",
             "reading_waits": step.search != "heap" or not works_alone,
             "weighs_wait": step.waits and not works_alone,
-            "thaw": step.thaw,
+            "thaws": False,
             "survey": step.survey,
             "stages": False,
         }

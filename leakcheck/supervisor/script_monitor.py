@@ -14,6 +14,7 @@ from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import script_loops
 from leakcheck.supervisor.monitor import Monitor
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_loops import ScriptLoop
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.worker.script.messages import FoundLoop, Headway, Order
@@ -22,9 +23,7 @@ _SEARCH_SECONDS = 2.0  # tracing slows a step down, and a few dozen steps show w
 _LONGEST_SEARCH = 20.0  # seconds, to cover a leak that comes in lumps or once an epoch
 _SEARCH_SHARE = 0.4  # of the time left; tracing takes time and memory of its own
 _FIRST_LOOK = 1.5  # seconds; then a loop that may end at any time is searched, if it grows
-_DENSE_SECONDS = (
-    8.0  # until then the analysis, which plans for its whole budget, samples too rarely
-)
+_DENSE_SECONDS = 8.0  # until then the analysis, which plans for a whole budget, samples rarely
 _DENSE_SAMPLES = 16  # in the time so far
 _PRESSING_SECONDS = 60.0  # of memory left: time for one more measurement and its search
 _ONE_LOOP = "a test can have only one loop or script; give the second a test of its own"
@@ -39,9 +38,15 @@ class ScriptMonitor(Monitor):
     """Until its first "script" message it is a plain `Monitor`."""
 
     def __init__(
-        self, name: str, settings: Settings, tree: ProcessTree, progress: Progress, workers: int
+        self,
+        name: str,
+        settings: Settings,
+        tree: ProcessTree,
+        progress: Progress,
+        workers: int,
+        policy: Policy,
     ) -> None:
-        super().__init__(name, settings, tree, progress, workers)
+        super().__init__(name, settings, tree, progress, workers, policy)
         self.is_script = False
         self.to_end = False  # follow the whole job, and never stop it at a verdict
         self.must_stop = False  # order the program to stop when it next reports

@@ -188,9 +188,9 @@ def _as_result(name: str, finding: Finding) -> Result:
     for signal_name in part[-1].values:
         fit = judgement.fits.get(signal_name)
         result.signals[signal_name] = {
-            "slope": fit and each_second(fit.slope),
-            "interval": fit and [each_second(fit.low), each_second(fit.high)],
-            "intercept": fit and fit.intercept - fit.slope * TICKS_A_SECOND * start,
+            "slope": fit.slope * TICKS_A_SECOND if fit else None,
+            "interval": [fit.low * TICKS_A_SECOND, fit.high * TICKS_A_SECOND] if fit else None,
+            "intercept": fit.intercept - fit.slope * TICKS_A_SECOND * start if fit else None,
             "samples": [[round(r.seconds, 3), r.values.get(signal_name, 0)] for r in shown],
         }
     if growth := judgement.growth:

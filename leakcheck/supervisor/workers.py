@@ -15,15 +15,22 @@ from leakcheck.supervisor.launchers import (
     Recipe,
     worker_environment,
 )
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.run import Run
 
 
 class Workers:
     def __init__(
-        self, launchers: Launchers, python: str, sys_path: list[str], sharing: int, fork: bool
+        self,
+        launchers: Launchers,
+        python: str,
+        sys_path: list[str],
+        sharing: int,
+        fork: bool,
+        policy: Policy,
     ) -> None:
         """`sharing` is the number of pytest processes that run workers on this machine."""
-        self.launchers = launchers
+        self.launchers, self._policy = launchers, policy
         self._python, self._sys_path, self._sharing = python, sys_path, sharing
         self._fork = fork and sys.platform == "linux"
         self._imported_by_file: dict[str, Preload] = {}
@@ -82,7 +89,7 @@ class Workers:
             self._unforkable.add(recipe.preload.family)  # the next launcher would be spoilt too
             return self._start(request, name, settings, None, fresh)
         may_restart = recipe.reusable and request["path"] not in self._imported_by_file
-        return Run(launcher, request, name, settings, self._sharing, may_restart)
+        return Run(launcher, request, name, settings, self._sharing, may_restart, self._policy)
 
     def _recipe(self, settings: Settings) -> Recipe:
         environment = lasting_variables(os.environ)

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from typing import Dict, Optional
+from typing import Dict
 
 from leakcheck.worker.heap import Heap
 
@@ -19,10 +19,8 @@ class Collector:
         self._collects = collects
         self._reads = 0
         self._found_garbage = False
-        self._has_frozen = False
 
-    def read(self, may_freeze: bool = False, thaw: Optional[float] = None) -> Dict[str, int]:
-        """With `thaw`, frozen objects are collected too, and for good if that frees so much."""
+    def read(self, may_freeze: bool = False) -> Dict[str, int]:
         self._reads += 1
         weigh = self._found_garbage and self._reads % _WEIGH_EVERY == 0 and not self._heap.blindness
         before = self._heap.live_bytes() if weigh else 0
@@ -30,8 +28,6 @@ class Collector:
             self._found_garbage = gc.collect() > 0 and not may_freeze
             if may_freeze:
                 self._freeze()
-            elif thaw is not None and self._has_frozen:
-                self._thaw(thaw)
         clear_type_cache()
         counters = self._heap.read()
         if weigh:
@@ -42,13 +38,12 @@ class Collector:
         """Later collections then skip what set-up and the first step's tracing made."""
         if hasattr(gc, "freeze") and len(gc.get_objects()) > _WORTH_FREEZING:
             gc.freeze()
-        # A launcher or the scenario itself may also have frozen some.
-        self._has_frozen = hasattr(gc, "freeze") and gc.get_freeze_count() > 0
 
-    def _thaw(self, enough: float) -> None:
+    def thaw(self) -> int:
+        """Collect the frozen objects too, from now on. Returns the bytes that this frees."""
+        if not (self._collects and hasattr(gc, "unfreeze")):
+            return 0
         before = self._heap.live_bytes()
         gc.unfreeze()
         gc.collect()
-        self._has_frozen = before - self._heap.live_bytes() < enough
-        if self._has_frozen:
-            gc.freeze()
+        return before - self._heap.live_bytes()

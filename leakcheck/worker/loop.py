@@ -11,7 +11,6 @@ from leakcheck.worker.buffers.holding import Holding
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
 from leakcheck.worker.collector import Collector
-from leakcheck.worker.collector import clear_type_cache as clear_type_cache
 from leakcheck.worker.heap import Heap
 from leakcheck.worker.inputs import Input
 from leakcheck.worker.readings import Readings
@@ -149,9 +148,7 @@ class Loop:
         self._channel.ask("pause")
         drained = before_wait - self._heap.live_bytes() if weighs else 0
         self._capture.shrink()
-        if self._orders["thaw"] is not None:
-            self._surveyor.before_freezing()
-        counters = self._collector.read(may_freeze=done <= 2, thaw=self._orders["thaw"])
+        counters = self._collector.read(may_freeze=done <= 2)
         sampled = Sampled(
             iteration=done,
             seconds=self._seconds,
@@ -164,7 +161,10 @@ class Loop:
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
-        return cast(Orders, self._channel.ask("sample", **sampled))
+        orders = cast(Orders, self._channel.ask("sample", **sampled))
+        if orders["thaws"]:
+            orders = cast(Orders, self._channel.ask("thawed", freed=self._collector.thaw()))
+        return orders
 
     def _read_tracked(self) -> Dict[str, float]:
         __tracebackhide__ = True

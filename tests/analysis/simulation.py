@@ -6,7 +6,7 @@ from bisect import bisect_left
 from dataclasses import replace
 
 from leakcheck.analysis.judgement import Judgement
-from leakcheck.analysis.model import Budget, Epochs, Sample
+from leakcheck.analysis.model import Budget, Epochs, Sample, Thaw
 from leakcheck.analysis.procedure import Procedure
 from leakcheck.settings import Settings, parse_options
 
@@ -56,6 +56,7 @@ def simulate(
     stalls=None,
     load=1,
     backlog=level,
+    frozen=level,
     budget=None,
     others=None,
     **options,
@@ -64,6 +65,7 @@ def simulate(
 
     `stalls` has the extra seconds of some iterations. A step takes `load` times its own time.
     `backlog` gives the bytes that are queued so many iterations after the last wait.
+    `frozen` gives the bytes that a thaw at that iteration frees.
     """
     epochs = Epochs(bool(epoch), epoch if states_length else None, False, dataset_ends)
     if steps_per_epoch:
@@ -95,6 +97,8 @@ def simulate(
             drained=queued if waits else 0,
         )
         plan = procedure.next(sample, readings)
+        if isinstance(plan, Thaw):
+            plan = procedure.after_thaw(frozen(iteration))
         if isinstance(plan, Judgement):
             return plan, procedure.samples
         assert plan.pause_at > iteration

@@ -1,4 +1,4 @@
-"""Verdicts on buffers that are still filling when the loop ends, and on leaks that resemble them."""
+"""Buffers that are still filling when the loop ends, and leaks that resemble them."""
 
 import pytest
 

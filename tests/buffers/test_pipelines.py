@@ -53,7 +53,8 @@ def test_endless(leak):
 
 def test_unknown_length(leak):
     spec = tf.TensorSpec([1000], tf.float64)
-    rows = Dataset.from_generator(lambda: iter(lambda: np.ones(1000).tolist(), 0), output_signature=spec)
+    endless = lambda: iter(lambda: np.ones(1000).tolist(), 0)
+    rows = Dataset.from_generator(endless, output_signature=spec)
     read(leak, rows.cache())
 
 def test_autotuning_off(leak):

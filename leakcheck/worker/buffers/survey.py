@@ -33,7 +33,7 @@ class Surveyor:
         self._container, self._array = ByType(CONTAINERS), ByType(arrays.ARRAYS)
         self._is_iterator = ByType(_ITERATORS)
         self._names: Dict[int, str] = {}  # the way to a holder may change, but its name must not
-        self._sought: List[Any] = []  # weak references, since the collector may freeze them again
+        self._sought: List[Any] = []  # weak references, since frozen objects are searched only once
         self._kinds: List[type] = []
         self._namespaces: List[Dict[str, Any]] = []
         self._idle: Dict[int, Holding] = {}  # libraries have dozens of caches that never change
@@ -87,11 +87,6 @@ class Surveyor:
             self._pipelines[dataset] = Pipeline(dataset)
         known: Pipeline = self._pipelines[dataset]
         return known
-
-    def before_freezing(self) -> None:
-        """Frozen objects are searched only once, so those that have come since are noted now."""
-        if self._kinds:
-            self._seek()
 
     def _seek(self) -> List[Any]:
         """The holders that are found by their type."""

@@ -8,6 +8,7 @@ import os
 import pickle
 import sys
 
+from leakcheck import policy
 from leakcheck.protocol import STOP, Channel, ChannelClosedError, Message, Progress
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.listener import readable
@@ -44,7 +45,7 @@ def main() -> None:
     endpoint, pid, progress_path, name, settings = pickle.load(sys.stdin.buffer)
     progress = Progress(progress_path)
     tree = ProcessTree(pid, ignored=[os.getpid()])
-    monitor = ScriptMonitor(name, settings, tree, progress, workers=1)
+    monitor = ScriptMonitor(name, settings, tree, progress, 1, policy)
     with contextlib.suppress(ChannelClosedError):
         _serve(Channel.connect(endpoint), monitor)
 

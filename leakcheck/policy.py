@@ -1,0 +1,40 @@
+"""From a verdict to a test's outcome and its caveats. This is the supervisor's `Policy`."""
+
+from leakcheck import verdicts
+from leakcheck.analysis.judgement import Judgement
+from leakcheck.analysis.model import Budget
+from leakcheck.protocol import Message
+from leakcheck.report import baseline, message, notes
+from leakcheck.result import Result
+from leakcheck.settings import Settings
+from leakcheck.supervisor.policy import PASSED
+
+instrument_notes = notes.on_instruments
+
+
+def loop_notes(result: Result, judgement: Judgement, budget: Budget) -> list[str]:
+    return [*notes.on_judgement(result, judgement, budget), *notes.on_coverage(result, budget)]
+
+
+def ending(result: Result, settings: Settings) -> Message:
+    """At most one of `leak_error` and `failure`. A fault is never excused as a known leak."""
+    end = dict(PASSED)
+    worse = list(baseline.regressions(result, settings.baseline)) if settings.baseline else []
+    if worse:
+        return end | {"leak_error": "\n".join([*worse, message.describe(result)])}
+    if result.verdict == settings.expect:
+        return end
+    text = message.describe(result)
+    if settings.expect:
+        text = f"expected {settings.expect}, but the verdict is {result.verdict}: {text}"
+    if result.verdict in verdicts.FAILING:
+        if settings.explain_command:
+            text += f"\nfind the cause:  {settings.explain_command}"
+        return end | {"leak_error": text, "known_leak": result.known_leak}
+    if settings.expect:
+        return end | {"failure": text}
+    if result.verdict != "inconclusive":
+        return end | {"known_leak": result.known_leak}
+    if settings.strict:
+        return end | {"leak_error": f"inconclusive, which fails under --leak-strict: {text}"}
+    return end
