@@ -14,7 +14,8 @@ import pytest
 def start_again_if_misread(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
     """To be called before the first conftest is loaded."""
     options = parser.getgroup("leakcheck").options
-    flags = {name for option in options if "metavar" in option.attrs() for name in option.names()}
+    takes_a_value = [option for option in options if option.attrs().get("metavar")]
+    flags = {name for option in takes_a_value for name in option.names()}
     given = list(map(str, config.invocation_params.args))
     added = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     if _joined(given, flags) == given and _joined(added, flags) == added:

@@ -118,6 +118,7 @@ def test_descriptors(leak):
     for _ in leak.loop():
         os.dup(0)
 
+@pytest.mark.leak(min_iterations=10_000)  # or 300 threads would be a leak already
 def test_threads(leak):
     for _ in leak.loop():
         assert threading.active_count() < 5000, "nobody stopped it"
@@ -216,7 +217,7 @@ def run(shared_project):
         ("test_empty", ["is empty"]),
         ("test_one_shot", ["ran out after 100 elements", "pass a callable"]),
         ("test_loop_of_a_number", ["iterations="]),
-        ("test_too_slow", ["too few samples", "raise max_seconds"]),
+        ("test_too_slow", ["too few samples", "max_seconds=", "would do"]),
         ("test_bad_block", ["at_most='1,5 MB'", "ambiguous"]),
         ("test_copies_of_a_list", ["of='a list'", "an array"]),
         ("test_bad_counter", ["needs a finite number"]),

@@ -30,3 +30,7 @@ def test_a_file_after_a_space_does_not_move_the_rootdir(project, tmp_path_factor
     assert (run.status, run.output.count("test session starts")) == (0, 1)
     assert run["test_block"]["max_peak"] == 77e6
     assert run["test_block"]["id"] == "test_it.py::test_block"
+
+
+def test_a_file_after_a_switch_is_still_a_test(project):
+    assert project.write(BLOCK).run("--leak-strict", "test_it.py").status == 0

@@ -218,7 +218,7 @@ def run(shared_project):
         ("test_inconclusive", "inconclusive", "heap", "passed"),
         ("test_untouched_pages", "leak", "heap", "failed"),
         ("test_shared_mapping", "leak", "rss", "failed"),
-        ("test_child", "leak", "rss", "failed"),
+        ("test_child", "leak", "heap", "failed"),
         ("test_threads", "leak", "threads", "failed"),
         ("test_children", "leak", "children", "failed"),
         ("test_hidden_period", "leak", "heap", "failed"),
@@ -267,7 +267,8 @@ def test_a_failure_gives_the_rate_the_signals_and_the_next_step(run):
     assert re.match(
         r"LeakError: grows 32\S* B an iteration \(±.*\), limit 16 B: 1 GB every", lines[0]
     )
-    assert re.match(r"  heap +▁.*█  \+32\S* B/it", lines[2])
+    assert re.match(r"at this pace it reaches [\d.]+ \w+ in about", lines[1])
+    assert re.match(r"  heap +▁.*█  \+32\S* B/it", lines[3])
     assert re.match(r"[\d,]+ iterations in .* s on Python 3", lines[-2])
     assert re.search("pytest test_it.py::test_one_lost_allocation .*--leak-explain$", lines[-1])
 
