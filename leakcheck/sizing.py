@@ -1,6 +1,7 @@
 """`leakcheck.footprint`: the memory that a `tf.data` pipeline will take."""
 
 import sys
+from operator import attrgetter
 
 from leakcheck.analysis.stage_sizes import StageSizes, stage_sizes
 from leakcheck.report import stage_table
@@ -21,7 +22,7 @@ class Footprint:
 
 
 def footprint(thing: object) -> Footprint:
-    iterator = vars(thing)["_iterator"] if _is_a(thing, "NumpyIterator") else thing
+    iterator = attrgetter("_iterator")(thing) if _is_a(thing, "NumpyIterator") else thing
     dataset = vars(iterator)["_dataset"] if _is_a(iterator, "OwnedIterator") else thing
     if not is_dataset(dataset):
         raise TypeError(

@@ -1,6 +1,6 @@
 """Takes what buffers with a capacity hold out of the samples, so that only the rest is judged."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -26,6 +26,7 @@ _MAIN_SHARE = 0.4  # of a leak, for a holder with no limit to be called its caus
 _OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
 # Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
 _MOST_NOISE = 1 / 3
+_MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
 
 
 def _is_level(evidence: Evidence) -> bool:
@@ -38,6 +39,10 @@ def _in_use(sample: Sample) -> float:
     """Resident bytes without malloc's free space, where that can be told."""
     values = sample.values
     return values["heap"] + values["outside"] if "outside" in values else values["rss"]
+
+
+def _in_children(sample: Sample) -> float:
+    return sample.values.get("copied", 0) + sample.values.get("child_heap", 0)
 
 
 class Buffers:
@@ -84,7 +89,20 @@ class Buffers:
     def level(self) -> float:
         """Above the loop's start, once those that are filling are full."""
         grown = _in_use(self.raw.last) - _in_use(self.raw.samples[0])
-        return grown + sum(holder.remaining for holder in self.filling)
+        remaining = sum(holder.remaining for holder in self.filling)
+        if not self._holes:
+            return grown + remaining
+        grown = self.raw.last.values["rss"] - self.raw.samples[0].values["rss"]
+        return grown + remaining * (1 + self._holes)
+
+    @cached_property
+    def _holes(self) -> float:
+        """The free bytes that each new byte of a filling buffer leaves in malloc."""
+        if not self.filling or "free" not in self.raw.last.values:
+            return 0.0
+        free = self.raw.trend("free")
+        share = free.fit.slope / self.filling_rate
+        return share if free.is_growing and share <= _MOST_HOLES else 0.0
 
     @cached_property
     def net(self) -> Evidence:
@@ -144,6 +162,8 @@ class Buffers:
             noise = 2 * net.trend(judgement.culprit or "").fit.margin
             doubt = net.budget.doubt + min(noise, _MOST_NOISE * self.filling_rate)
             judgement = decide(Evidence(net.samples, replace(net.budget, doubt=doubt)), final)
+        if judgement and judgement.verdict == "fragmentation" and self._holes:
+            judgement = passing_judgement(net)
         if self._will_not_fit(final) and not (judgement and judgement.verdict == "leak"):
             over = replace(passing_judgement(net), verdict="over_budget", signal="rss")
             judgement = replace(over, resolution=None, level=None, unreached={}, hourly=None)
@@ -187,7 +207,7 @@ class Buffers:
         if not self._is_due() or _is_level(raw):
             return None
         if not self._surveyed:
-            return "all"
+            return None if self._grows_in_children() else "all"
         matter = [holder for holder in self.holders if self._may_fill(holder)]
         if any(holder.last.keeps != IN_FLIGHT for holder in matter):
             return "all"
@@ -205,9 +225,14 @@ class Buffers:
         is_far = self.raw.grown >= th.FAR_BYTES / 4 and self._rise_since(self._middle) > 0
         return is_far or last.elapsed >= _FIRST_SURVEY_SHARE * settings.seconds
 
-    def _rise_since(self, iteration: float) -> float:
+    def _grows_in_children(self) -> bool:
+        """A survey cannot see there, and would itself copy pages that the worker shares."""
+        theirs = self._rise_since(self._middle, _in_children)
+        return theirs > 0 and theirs > (1 - _MATTERS) * self._rise_since(self._middle)
+
+    def _rise_since(self, iteration: float, read: Callable[[Sample], float] = _in_use) -> float:
         before = next(s for s in reversed(self.raw.samples) if s.iteration <= iteration)
-        return _in_use(self.raw.last) - _in_use(before)
+        return read(self.raw.last) - read(before)
 
     def _may_fill(self, holder: Holder) -> bool:
         first, last = holder.readings[0], holder.last

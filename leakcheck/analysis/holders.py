@@ -74,12 +74,16 @@ class Holder:
             return False
         first, last = self.readings[held[0]], self.readings[held[-1]]
         rise = last.item - first.item
+        largest = self._series("largest")
+        # One item can take all the growth, and leave the mean as it was.
+        if largest[-1] - largest[0] > self._likeness and _keeps_rising(largest):
+            return True
         if rise * last.count <= self._likeness * max(last.count - first.count, 0):
             return False
         if last.keeps == IN_FLIGHT:  # only their mean is known
             x = np.array([self.iterations[at] for at in held], float)
             return fit_line(x, np.array([self.readings[at].item for at in held])).low > 0
-        return rise > self._chance_in_item or _keeps_rising(self._series("largest"))
+        return rise > self._chance_in_item
 
     @property
     def _likeness(self) -> float:

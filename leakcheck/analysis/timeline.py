@@ -143,8 +143,13 @@ def _doubted(finding: Finding, doubt: Doubt) -> Finding:
 
 def _as_samples(part: list[Reading]) -> list[Sample]:
     stride = len(part) // _MOST_JUDGED + 1
-    times = ((r, r.seconds - part[0].seconds) for r in part[::-stride][::-1])
-    return [Sample(round(t * TICKS_A_SECOND), t, t, reading.values) for reading, t in times]
+    kept = part[::-stride][::-1]
+    ticks = [round((reading.seconds - part[0].seconds) * TICKS_A_SECOND) for reading in kept]
+    # Times are rounded as the ticks are, or a limit by the hour would come out a little off.
+    return [
+        Sample(tick, tick / TICKS_A_SECOND, tick / TICKS_A_SECOND, reading.values)
+        for tick, reading in zip(ticks, kept, strict=True)
+    ]
 
 
 def _length(part: list[Reading]) -> float:

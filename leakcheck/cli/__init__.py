@@ -28,7 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.configure(subparser)
         subparser.set_defaults(subcommand=command)
 
-    arguments, rest = parser.parse_known_args(argv)
+    # A list of releases would take what follows "--" for more of its own.
+    end = argv.index("--") if "matrix" in argv[:1] and "--" in argv[4:] else len(argv)
+    arguments, rest = parser.parse_known_args(argv[:end])
+    rest += argv[end:]
     if rest and not getattr(arguments.subcommand, "PASSES_ARGUMENTS_ON", False):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     arguments.rest = rest

@@ -1,5 +1,6 @@
 """Caveats and remedies that go with a result."""
 
+import math
 from collections.abc import Iterator
 
 from leakcheck import malloc_settings
@@ -7,7 +8,7 @@ from leakcheck.analysis.judgement import Doubt, Judgement
 from leakcheck.analysis.model import Budget
 from leakcheck.protocol import Message
 from leakcheck.report import outlook
-from leakcheck.result import Result
+from leakcheck.result import Result, samples_of
 from leakcheck.settings import Settings
 from leakcheck.signals import COUNTS
 from leakcheck.units import format_size, suggested_seconds
@@ -30,9 +31,10 @@ _DOUBTS: dict[Doubt, str] = {
 
 def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterator[str]:
     if judgement.verdict == "leak" and judgement.signal in COUNTS:
-        ceiling = budget.ceilings.get(judgement.signal)
-        if ceiling and result.signals[judgement.signal]["samples"][-1][1] >= ceiling:
+        if _has_reached(result, budget, judgement.signal):
             yield f"stopped before the system's limit on {judgement.signal}"
+    elif judgement.verdict == "leak" and _has_reached(result, budget, "heap"):
+        yield f"stopped at max_memory, {format_size(budget.max_memory)} of growth"
     elif judgement.verdict == "leak" and judgement.cut_short and outlook.may_be_buffer(result):
         yield (
             "the run ended while memory still grew, so this may be a buffer that is filling: "
@@ -68,6 +70,11 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             f"memory grows {format_size(judgement.epoch_slope)} an iteration within each epoch and "
             "is freed at its end: a longer epoch needs more in proportion"
         )
+
+
+def _has_reached(result: Result, budget: Budget, signal: str) -> bool:
+    samples = samples_of(result, signal)
+    return bool(samples) and samples[-1][1] >= budget.ceilings.get(signal, math.inf)
 
 
 def _how_to_conclude(judgement: Judgement, budget: Budget) -> str:

@@ -142,21 +142,3 @@ def _free_shared_memory() -> float:
     with contextlib.suppress(OSError):
         return shutil.disk_usage("/dev/shm").free
     return math.inf
-
-
-def count_ceilings(
-    process: psutil.Process, start: dict[str, float], workers: int
-) -> dict[str, float]:
-    """For each count, the value at which a scenario is stopped."""
-    tasks = min(free_tasks(), _soft_limit(process, "RLIMIT_NPROC") / 2) / workers
-    mappings = _number(Path("/proc/sys/vm/max_map_count")) or float("inf")
-    room = {
-        "fds": _soft_limit(process, "RLIMIT_NOFILE") - start["fds"],
-        "mappings": mappings / 2,  # the other half may be private memory, which we do not count
-        **{name: min(tasks, most / _COUNT_SHARE) for name, most in _MOST_NEW.items()},
-    }
-    return {
-        name: start[name] + _COUNT_SHARE * left
-        for name, left in room.items()
-        if name in start and 0 < left < float("inf")
-    }

@@ -34,7 +34,8 @@ def read(tmp_path):
 
 
 def libraries_of(entry):
-    known = ast.literal_eval(ast.parse((FOLDER / "conftest.py").read_text()).body[1].value)
+    listed = re.search(r"LIBRARIES = (\(.*?\))", (FOLDER / "conftest.py").read_text(), re.S)
+    known = ast.literal_eval(listed[1])
     return set(re.findall(r"pytest\.mark\.(\w+)", (FOLDER / entry.path).read_text())) & set(known)
 
 

@@ -96,9 +96,9 @@ def test_fragmentation_is_run_again_with_other_settings_of_malloc(project):
             import ctypes
             libc = ctypes.CDLL(None)
             libc.malloc.restype = ctypes.c_void_p
-            for _ in range(200):  # fills the holes that imports have left
-                libc.malloc(70_000)
             for step in leak.loop():
+                for _ in range(200 * (step == 3)):  # fills the holes that the start has left
+                    libc.malloc(70_000)
                 # A block that is shrunk in place keeps the next, a little larger, from its hole.
                 size = 70_000 + 64 * step
                 blocks = [ctypes.c_void_p(libc.malloc(size)) for _ in range(2)]

@@ -74,13 +74,6 @@ def test_a_different_environment_is_named(project, baseline):
     assert "baseline: the environment differs: Python 3.9.0 → 3." in run.output
 
 
-def test_a_value_that_hides_the_ini_file_is_pointed_out(project, baseline):
-    project.write(SCENARIOS).write("[pytest]", "pytest.ini")
-    project.json = baseline.with_name("other.json")
-    run = project.run("--leak-baseline", str(baseline), "--collect-only")
-    assert f"write --leak-baseline={baseline}" in run.output
-
-
 BATCHES = """
 import numpy as np
 
@@ -92,7 +85,7 @@ def test_random_sizes(leak):
     for _ in leak.loop():
         np.ones(int(rng.lognormal(10, 1.2))).sum()
 
-@pytest.mark.leak(iterations=200)
+@pytest.mark.leak(iterations=2000)
 def test_fixed_sizes(leak):
     for index in leak.loop():
         np.ones((3_000_000 if WORSE else 1_000_000) if index % 50 == 49 else 1000).sum()

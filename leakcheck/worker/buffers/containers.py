@@ -22,6 +22,8 @@ class Contents(NamedTuple):
     capacity: Optional[float] = None
     used: Optional[float] = None  # of the capacity, where that is not counted in items
     doubt: int = 0  # for each item
+    # Passing over items writes to each, and so copies every page that a fork shares with us.
+    newest_first: Optional[Callable[[], Iterable[Item]]] = None
 
 
 class Container(NamedTuple):
@@ -34,14 +36,16 @@ class Container(NamedTuple):
 def _deque(thing: Any) -> Contents:
     count, tables = deque.__len__(thing), deque.__sizeof__(thing)
     maxlen = vars(deque)["maxlen"].__get__(thing)
-    return Contents(count, lambda: zip(deque.__iter__(thing)), tables, maxlen)
+    contents = Contents(count, lambda: zip(deque.__iter__(thing)), tables, maxlen)
+    return contents._replace(newest_first=lambda: zip(deque.__reversed__(thing)))
 
 
 def _list(thing: Any) -> Contents:
     count = list.__len__(thing)
     if count >= _FEWEST_SLOTS and list.__getitem__(thing, -1) is None:
         return _slots(count, lambda: list.__iter__(thing))
-    return Contents(count, lambda: zip(list.__iter__(thing)), list.__sizeof__(thing))
+    contents = Contents(count, lambda: zip(list.__iter__(thing)), list.__sizeof__(thing))
+    return contents._replace(newest_first=lambda: zip(list.__reversed__(thing)))
 
 
 def _slots(capacity: int, slots: Callable[[], Iterable[Any]]) -> Contents:
@@ -64,7 +68,11 @@ def _dict(thing: Any) -> Contents:
     def items() -> Iterable[Item]:
         return zip(dict.keys(thing), dict.values(thing))
 
-    return Contents(dict.__len__(thing), items, dict.__sizeof__(thing))
+    def newest_first() -> Iterable[Item]:
+        return zip(reversed(dict.keys(thing)), reversed(dict.values(thing)))
+
+    contents = Contents(dict.__len__(thing), items, dict.__sizeof__(thing))
+    return contents._replace(newest_first=newest_first if hasattr(dict, "__reversed__") else None)
 
 
 def _set(thing: Any) -> Contents:

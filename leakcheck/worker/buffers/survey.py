@@ -160,7 +160,7 @@ def _function_name(thing: Any) -> str:
 def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
     count, capacity = contents.count, contents.capacity
     if capacity is None:
-        latest = list(itertools.islice(contents.items(), max(count - _LATEST_ITEMS, 0), None))
+        latest = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
         sizes, doubt, pooled = Scales(others=1).weigh(latest, _MOST_OBJECTS // _MOST_UNLIMITED)
     else:
         sizes, doubt, pooled = _sample(contents, scales)

@@ -8,7 +8,7 @@ import importlib
 import os
 import signal
 import sys
-from socket import AF_UNIX, socket  # bound now, because scenarios patch it
+from socket import AddressFamily, socket  # bound now, because scenarios patch it
 from typing import Any, Dict, Optional
 
 from leakcheck.protocol import Channel, Message
@@ -61,7 +61,7 @@ class _Agent:
         self._at_fork = self._counters() if is_fork else {}
         self._lowest = 0  # of the heap, since the last collection
         self._search: Any = None
-        listener = socket(AF_UNIX)
+        listener = socket(AddressFamily.AF_UNIX)
         listener.settimeout(None)
         listener.bind(calls.address(os.getpid()))
         listener.listen()
@@ -100,7 +100,7 @@ class _Agent:
         return False
 
     def _accept(self) -> socket:
-        listener = socket(AF_UNIX, fileno=self._descriptor)
+        listener = socket(AddressFamily.AF_UNIX, fileno=self._descriptor)
         try:
             listener.settimeout(None)  # whatever default the child has set
             return listener.accept()[0]
