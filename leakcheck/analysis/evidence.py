@@ -12,7 +12,7 @@ from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.ends import EndsTrend
 from leakcheck.analysis.fit import Array, without_one_off_drop
 from leakcheck.analysis.model import Budget, Sample
-from leakcheck.analysis.trend import CountTrend, Trend
+from leakcheck.analysis.trend import CountTrend, Trend, later_half
 from leakcheck.units import Rate
 
 _QUICKEST_STEP = 1e-9  # seconds; keeps a clock that has not moved out of a divisor
@@ -185,9 +185,11 @@ class Evidence:
             return Trend(x, y, tracked.at(self.step_seconds), may_shrink=True, epoch=epoch)
         if tracked is not None or signal is None or signal.unit == "count":
             return CountTrend(x, y, epoch)
+        grain = signal.grain
         if signal.is_resident:
-            y = without_one_off_drop(y)
-        return Trend(x, y, self.limit + self.budget.doubt, signal.grain, signal.may_shrink, epoch)
+            y, copied = without_one_off_drop(y), self._y(samples, "copied")[later_half(x) :]
+            grain += min(float(np.ptp(copied)), th.COPIED_BY_MALLOC)
+        return Trend(x, y, self.limit + self.budget.doubt, grain, signal.may_shrink, epoch)
 
     def _x(self, samples: list[Sample]) -> Array:
         return np.array([s.iteration - self.settings.warmup for s in samples], dtype=float)

@@ -115,6 +115,9 @@ LEFT_UNEXPLAINED = 0.1
 
 # ---- The harness's own effects
 
+# In half a run. Under PYTHONMALLOC=malloc, small objects land on one shared page after another: a
+# healthy DataLoader then copies up to 1 MB, where with Python's own allocator it copies 0.1 MB.
+COPIED_BY_MALLOC = 2e6
 DRAINED_BYTES = 8192  # freed while waiting for threads; less is their bookkeeping
 TRIAL_STRIDES = 4  # a backlog is twice as large after this many, and one task in flight is not
 THAWED_SHARE = 0.5  # of the later half's growth; if a thaw frees this, freezing may be its cause

@@ -31,6 +31,8 @@ class Sampler:
         self._began = self._ended = 0.0
         self._plan = Continue(0)
         self._readings: list[float] = []
+        self._before_survey: int | None = None  # the tree's RSS
+        self._copied_by_survey = 0.0
 
     @property
     def budget(self) -> Budget:
@@ -46,6 +48,8 @@ class Sampler:
             self._core_waits.stop()
         if self._plan.waits:
             self.waiting_seconds += self._guard.settle()
+        if not is_reading and self._surveys_beside_forks():
+            self._before_survey = self._guard.tree.exact_rss()
         if is_reading and self._plan.search != "heap":
             self._readings.append(self._guard.tree.rss())
         return {}
@@ -123,7 +127,17 @@ class Sampler:
         values = self._guard.tree.sample(message["counters"])
         if "collected" in values:
             self.collected.append(values.pop("collected"))
+        if self._before_survey is not None:
+            self._copied_by_survey = max(values["rss"] - self._before_survey, 0)
+            self._before_survey = None
+        for name in values.keys() & {"rss", "outside", "copied"}:
+            values[name] -= self._copied_by_survey
         return values | dict(message["tracked"])
+
+    def _surveys_beside_forks(self) -> bool:
+        """The first survey writes to every class and module, and so copies tens of megabytes."""
+        is_first = self._plan.survey and all(sample.holdings is None for sample in self.samples)
+        return bool(is_first) and "copied" in self.samples[-1].values
 
     def _record(self, message: Sampled) -> Sample:
         values, queued = self._values(message), 0.0
