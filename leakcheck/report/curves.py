@@ -1,16 +1,17 @@
 """The lines that stand for one signal of one result, as plain numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from leakcheck.result import Result
-from leakcheck.signals import BYTE_SIGNALS, COUNTS
+from leakcheck.result import Result, samples_of
+from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 
 Point = tuple[float, float]
 
 _PARTS_OF_RSS = ("heap", "outside")  # those that are judged
+_ALWAYS_SHOWN = ("rss", "heap")  # that these are level is what a pass has to show
 _ORDER = (*BYTE_SIGNALS, *COUNTS)
 # Starting a runtime can take a thousand times what a leak adds. Warm-up may stretch the axis by
 # this many times the range that was judged, and runs off the plot beyond that.
@@ -26,6 +27,13 @@ class Curve:
     limit: list[Point]  # the same
     view: tuple[float, float]  # the lowest and highest value that a plot should show
 
+    def from_zero(self) -> "Curve":
+        """Counted from the bottom of its view, so that curves at other heights can be compared."""
+        low, high = self.view
+        lines = (self.samples, self.fit, self.limit)
+        samples, fit, limit = ([(at, value - low) for at, value in line] for line in lines)
+        return Curve(samples, fit, limit, (0, high - low))
+
 
 def signal_names(results: Iterable[Result]) -> list[str]:
     """Memory, then counts, then the user's own counters."""
@@ -33,19 +41,30 @@ def signal_names(results: Iterable[Result]) -> list[str]:
     return sorted(names, key=lambda name: (*_ORDER, name).index(name))
 
 
+def stayed_level(results: Sequence[Result], name: str) -> bool:
+    """Whether a signal has nothing to show after warm-up, in any of the results."""
+    if name in _ALWAYS_SHOWN or any(result.signal == name for result in results):
+        return False
+    grain = TABLE[name].grain if name in BYTE_SIGNALS else 0
+    for result in results:
+        start = 0 if result.verdict in _ABOUT_THE_RISE else result.judged_from or 0
+        values = [value for at, value in samples_of(result, name) if at >= start]
+        if values and max(values) - min(values) > grain:
+            return False
+    return True
+
+
 def curve(result: Result, name: str) -> Curve | None:
-    """Memory is counted from the end of warm-up, so that parameters can be compared."""
     signal = result.signals.get(name)
     if not signal or not signal["samples"]:
         return None
     x, y = np.array(signal["samples"], dtype=float).T
     start, end = result.judged_from or x[0], x[-1]
-    zero = float(np.interp(start, x, y)) if name in BYTE_SIGNALS else 0.0
-    samples = list(zip(x.tolist(), (y - zero).tolist(), strict=True))
+    samples = list(zip(x.tolist(), y.tolist(), strict=True))
     fit: list[Point] = []
     limit: list[Point] = []
     if signal["slope"] is not None and signal["intercept"] is not None:
-        fit = [(at, signal["intercept"] + signal["slope"] * at - zero) for at in (start, end)]
+        fit = [(at, signal["intercept"] + signal["slope"] * at) for at in (start, end)]
         if (allowed := _allowed_slope(result, name)) is not None:
             limit = [fit[0], (end, fit[0][1] + allowed * (end - start))]
     everything = [value for _, value in (*samples, *fit, *limit)]

@@ -21,7 +21,10 @@ def legend(labels: Sequence[str]) -> Html:
     return tag(
         "div",
         *(tag("span", tag("span", style=swatch + border), label) for label, border in lines),
-        tag("span", "x: iterations; memory is counted from the end of warm-up"),
+        tag(
+            "span",
+            "x: iterations" + "; each line is counted from its own start" * (len(labels) > 1),
+        ),
         style="display:flex;flex-wrap:wrap;gap:2px 16px;padding:4px 8px;font:12px sans-serif;"
         "color:#57606a;background:#fff",
     )

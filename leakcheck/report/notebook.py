@@ -26,7 +26,8 @@ def _plot(result: Result) -> list[Html]:
         from leakcheck.report import plots
     except ImportError:
         return []
+    plot = plots.svg([result], curves.signal_names([result]))
     # As an image, because notebook viewers strip inline SVG from output that they do not trust.
-    source = "data:image/svg+xml;base64," + base64.b64encode(plots.svg([result]).encode()).decode()
+    source = "data:image/svg+xml;base64," + base64.b64encode(plot.encode()).decode()
     image = tag("img", src=source, alt="each signal against iterations", style="max-width:100%")
     return [image, legend(["samples"])]

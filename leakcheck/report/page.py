@@ -7,7 +7,9 @@ from leakcheck.report import curves, overview, table
 from leakcheck.report.details import details, outcome
 from leakcheck.report.legend import COLOURS, legend
 from leakcheck.report.markup import Html, tag
-from leakcheck.result import Result
+from leakcheck.result import Result, samples_of
+from leakcheck.signals import BYTE_SIGNALS
+from leakcheck.units import format_number, format_size
 
 # A plot takes about 0.15 s and 30 KB. Failures come first, so they are the last to lose theirs.
 MOST_PLOTS, MOST_PLOTS_OF_FAILURES = 100, 200
@@ -91,7 +93,20 @@ def _figure(results: Sequence[Result]) -> Html:
     except ImportError as error:  # installed, but broken: the run's results are still worth having
         return _no_plot(f"matplotlib cannot be imported: {error}")
     key = legend([_split(result)[2] or "samples" for result in results])
-    return tag("figure", tag("div", plots.svg(results), class_="wide"), key)
+    names = curves.signal_names(results)
+    level = [name for name in names if curves.stayed_level(results, name)]
+    plot = plots.svg(results, [name for name in names if name not in level] or names)
+    return tag("figure", tag("div", plot, class_="wide"), key, _folded(results, level))
+
+
+def _folded(results: Sequence[Result], names: Sequence[str]) -> Html | None:
+    items = []
+    for name in names:
+        last = (samples[-1][1] for result in results if (samples := samples_of(result, name)))
+        shown = map(format_size if name in BYTE_SIGNALS else format_number, last)
+        items.append(tag("li", f"{name}: {', '.join(dict.fromkeys(shown))}"))
+    summary = tag("summary", f"Stayed level: {', '.join(names)}", class_="aside")
+    return tag("details", summary, tag("ul", *items, class_="packages")) if names else None
 
 
 def _no_plot(reason: str) -> Html:

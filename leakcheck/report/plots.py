@@ -1,6 +1,7 @@
 """Results as one SVG picture, a panel a signal. The only module that imports matplotlib."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -20,9 +21,10 @@ from leakcheck.units import format_size
 
 _COLUMNS = 4
 # In inches. The layout is fixed, because matplotlib's own draws every figure twice.
-_CELL_WIDTH, _LEFT, _RIGHT, _ABOVE, _BELOW = 2.9, 0.72, 0.16, 0.28, 0.3
+_CELL_WIDTH, _LEFT, _RIGHT, _ABOVE, _BELOW = 2.9, 0.86, 0.1, 0.28, 0.3
 _MEMORY_HEIGHT, _COUNT_HEIGHT = 1.5, 0.5
 _LONGEST_TITLE = 18  # characters that fit beside the slope
+_UNITS = ("B", "KB", "MB", "GB", "TB")
 _TITLES = {"outside": "outside malloc", "free": "free in malloc"}
 _STYLE = {
     "svg.fonttype": "none",  # text stays text, and is far smaller than its outlines
@@ -38,9 +40,8 @@ _STYLE = {
 }
 
 
-def svg(results: Sequence[Result]) -> Html:
-    """Up to `len(COLOURS)` results, of which at least one has samples."""
-    names = curves.signal_names(results)
+def svg(results: Sequence[Result], names: Sequence[str]) -> Html:
+    """Up to `len(COLOURS)` results, and signals of which at least one of them has samples."""
     rows = [names[first : first + _COLUMNS] for first in range(0, len(names), _COLUMNS)]
     heights = [_COUNT_HEIGHT if set(row) <= set(COUNTS) else _MEMORY_HEIGHT for row in rows]
     width, top = _COLUMNS * _CELL_WIDTH, sum(heights) + len(rows) * (_ABOVE + _BELOW)
@@ -61,10 +62,11 @@ def svg(results: Sequence[Result]) -> Html:
 
 
 def _panel(axes: Axes, name: str, results: Sequence[Result]) -> None:
-    drawn = []
+    drawn, is_relative = [], len(results) > 1 and name in BYTE_SIGNALS
     for result, colour in zip(results, COLOURS, strict=False):
         if (curve := curves.curve(result, name)) is None:
             continue
+        curve = curve.from_zero() if is_relative else curve
         drawn.append(curve)
         if result.judged_from:
             axes.axvspan(0, result.judged_from, color=WARM_UP, alpha=0.7 / len(results), lw=0)
@@ -78,17 +80,20 @@ def _panel(axes: Axes, name: str, results: Sequence[Result]) -> None:
     is_steady = name in COUNTS and all(curve.view[0] == curve.view[1] for curve in drawn)
     axes.set_xticks([] if is_steady else _round_values(*axes.get_xlim(), most=5, whole=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    _value_axis(axes, name, min(c.view[0] for c in drawn), max(c.view[1] for c in drawn))
+    low, high = min(c.view[0] for c in drawn), max(c.view[1] for c in drawn)
+    _value_axis(axes, name, low, high, is_relative)
     _heading(axes, name, results)
     for axis in (axes.xaxis, axes.yaxis):  # or every tick is measured to place an empty label
         axis.set_label_coords(0, 0)
 
 
-def _value_axis(axes: Axes, name: str, low: float, high: float) -> None:
+def _value_axis(axes: Axes, name: str, low: float, high: float, is_relative: bool) -> None:
     if name in BYTE_SIGNALS:
         margin = (high - low) * 0.06
         ticks = _round_values(low - margin, high + margin, most=5, whole=True)
-        labels = [format_size(tick, signed=True) for tick in ticks]
+        labels = (
+            [format_size(tick, signed=True) for tick in ticks] if is_relative else _sizes(ticks)
+        )
     else:
         margin = (high - low) * 0.1 or max(1, abs(high) * 0.1)
         ticks = (
@@ -100,6 +105,14 @@ def _value_axis(axes: Axes, name: str, low: float, high: float) -> None:
         labels = [f"{tick:,.6g}" if abs(tick) < 1e6 else short(tick) for tick in ticks]
     axes.set_yticks(ticks, labels)
     axes.set_ylim(low - margin, high + margin)
+
+
+def _sizes(ticks: Sequence[float]) -> list[str]:
+    """With as many digits as tell them apart, such as 198.02 MB and 198.04 MB."""
+    power = min(int(math.log10(max(1, *map(abs, ticks), 1))) // 3, len(_UNITS) - 1)
+    step = ticks[1] - ticks[0] if len(ticks) > 1 else 1000**power
+    decimals = max(3 * power - math.floor(math.log10(step)), 0)
+    return [f"{tick / 1000**power:.{decimals}f} {_UNITS[power]}" for tick in ticks]
 
 
 def _round_values(low: float, high: float, most: int, whole: bool) -> list[float]:

@@ -6,9 +6,9 @@ from leakcheck.report.curves import curve, signal_names
 
 def test_the_fit_and_the_limit_start_together_where_warm_up_ends():
     heap = curve(measured("test", slope=100), "heap")
-    assert (heap.samples[0], heap.samples[-1]) == ((0, -40_000), (1000, 60_000))
-    assert heap.fit == [(400, 0), (1000, 60_000)]
-    assert heap.limit == [(400, 0), (1000, 16 * 600)]
+    assert (heap.samples[0], heap.samples[-1]) == ((0, 50e6), (1000, 50e6 + 100_000))
+    assert heap.from_zero().fit == [(400, 40_000), (1000, 100_000)]
+    assert heap.from_zero().limit == [(400, 40_000), (1000, 40_000 + 16 * 600)]
 
 
 def test_a_count_keeps_its_own_values_and_has_no_limit_in_bytes():
@@ -36,13 +36,11 @@ def test_a_leak_in_a_child_is_shown_against_the_limit_outside_malloc_and_in_rss(
     assert [name for name in signals if curve(result, name).limit] == ["rss", "heap", "outside"]
 
 
-@pytest.mark.parametrize(
-    ("verdict", "lowest"), [("leak", -120_000), ("bounded", -50e6 - 40_000)], ids=str
-)
+@pytest.mark.parametrize(("verdict", "lowest"), [("leak", 50e6 - 80_000), ("bounded", 0)], ids=str)
 def test_a_large_first_step_is_cut_off_unless_it_is_the_finding(verdict, lowest):
     result = measured("test", 100, verdict=verdict)
     result.signals["heap"]["samples"][0][1] = 0
-    assert curve(result, "heap").view == (lowest, 60_000)
+    assert curve(result, "heap").view == (lowest, 50e6 + 100_000)
 
 
 def test_signals_are_ordered_memory_then_counts_then_the_users_own():

@@ -38,15 +38,15 @@ def test_failures_come_first_then_warnings_and_each_row_leads_to_its_section():
         assert text(heading) == text(link)
 
 
-def test_every_signal_is_drawn_with_its_warm_up_and_fit_and_the_judged_one_with_its_limit():
+def test_a_signal_is_drawn_with_its_warm_up_and_fit_and_the_judged_one_with_its_limit():
     plot = shown(measured("test", 99)).find(".//svg")
-    assert {"rss", "heap", "fds", "+99 B/it"} <= {label.text for label in plot.iter("text")}
-    assert [len(drawn_in(c, plot)) for c in (COLOURS[0], WARM_UP, FIT, LIMIT)] == [3, 3, 3, 1]
+    assert {"rss", "heap", "+99 B/it"} <= {label.text for label in plot.iter("text")}
+    assert [len(drawn_in(c, plot)) for c in (COLOURS[0], WARM_UP, FIT, LIMIT)] == [2, 2, 2, 1]
 
 
 def test_parameters_share_a_plot_until_the_colours_run_out():
     first, second = shown(*(measured(f"test[{n}]") for n in range(9))).iter("figure")
-    assert all(len(drawn_in(colour, first)) == 3 for colour in COLOURS)
+    assert all(len(drawn_in(colour, first)) == 2 for colour in COLOURS)
     assert "[0][1][2][3][4][5][6][7]" in text(first)
     assert "[8]" in text(second)
 
@@ -134,3 +134,11 @@ def test_the_users_matplotlib_settings_are_neither_used_nor_changed():
         before = dict(dict.items(matplotlib.rcParams))
         assert "#123456" not in page.render([measured("test")])
         assert dict(dict.items(matplotlib.rcParams)) == before
+
+
+def test_level_signals_fold_away_and_the_axis_shows_the_memory_in_use():
+    document = shown(measured("test", 99))
+    drawn = {text.text for text in document.find(".//svg").iter("text")}
+    assert {"heap", "50.00 MB", "50.10 MB"} <= drawn
+    assert "fds" not in drawn
+    assert "fds: 8" in [item.text for item in document.find(".//details").iter("li")]
