@@ -102,7 +102,7 @@ class Buffers:
             return 0.0
         free = self.raw.trend("free")
         share = free.fit.slope / self.filling_rate
-        return share if free.is_growing and share <= _MOST_HOLES else 0.0
+        return share if free.keeps_rising and share <= _MOST_HOLES else 0.0
 
     @cached_property
     def net(self) -> Evidence:

@@ -87,7 +87,7 @@ def _fragmentation(evidence: Evidence, final: bool) -> Judgement | None:
     if "outside" not in evidence.memory:
         return None
     rss = evidence.trend("rss")
-    if rss.rise < th.FRAGMENTED_BYTES or not rss.is_growing:
+    if rss.rise < th.FRAGMENTED_BYTES or not rss.keeps_rising:
         return None
     if evidence.trend("free").rise < rss.rise / 2:
         return None

@@ -94,6 +94,12 @@ class Trend:
         )
 
     @property
+    def keeps_rising(self) -> bool:
+        """Growing, or on a curve that bends too much for a line to be sure of it."""
+        is_rising = min(quarter.slope for quarter in self._quarters) > self.allowed
+        return self.is_growing or (is_rising and not self.is_noisy and self.level_tail is None)
+
+    @property
     def is_steady(self) -> bool:
         earlier, later = self._quarters
         return self.is_growing and later.slope >= th.NOT_DYING * earlier.slope

@@ -116,6 +116,7 @@ def add_growth(explanation: Explanation, found: Findings) -> None:
     _add_stacks(explanation, found, explanation.amount)
     if stacks := natives(found):
         size = _size(stacks)
+        explanation.compare_with_verdict(size)
         if explanation.share(size) >= MAIN_SHARE:
             _add_lines(explanation, stacks)
         sentence = f"Native code allocates {explanation.amount(size)} that stays{where(stacks)}."

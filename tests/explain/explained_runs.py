@@ -4,12 +4,13 @@ import json
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-_PATIENCE_SECONDS = 90  # a scenario, on a machine that is busy with other tests
+_PATIENCE_SECONDS = 120  # a scenario, on a machine that is busy with other tests
 
 
 def explain_all(project, selection, scenarios, *args):
     """The entries of the JSON file, by what follows the folder in their ids."""
-    process = project.start(f"--rootdir={ROOT}", "--leak-explain", *selection, *args)
+    flags = ["--leak-explain", f"--leak-explain-seconds={_PATIENCE_SECONDS}"]
+    process = project.start(f"--rootdir={ROOT}", *flags, *selection, *args)
     try:
         output = process.communicate(timeout=_PATIENCE_SECONDS * (scenarios + 1))[0]
     finally:
