@@ -60,6 +60,8 @@ class World:
             ]
         )
         has_ends = len(options) > 3 and length < steps / options["load"] / 2
+        # Growth through all of a long epoch is a leak, unless the input states its length.
+        has_ends &= options.get("states_length", True) or length < th.CONVICTION_ITERATIONS
         return cls(
             rng.choice(NOISES),
             allowed * (loudness := between(1e-4, 3)),

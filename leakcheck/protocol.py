@@ -156,6 +156,7 @@ class Sampled(Counted):
     epoch_end: bool
     is_last: bool
     input: InputFacts
+    has_accelerator: bool
     drained: int
     holdings: Optional[Sequence[Sequence[Any]]]
 

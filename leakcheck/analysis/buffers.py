@@ -9,7 +9,7 @@ import numpy as np
 from leakcheck import signals
 from leakcheck.analysis import patience
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.decide import decide
+from leakcheck.analysis.decide import decide, judge
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array
 from leakcheck.analysis.holders import Holder, holders_in
@@ -26,6 +26,7 @@ _MAIN_SHARE = 0.4  # of a leak, for a holder with no limit to be called its caus
 _OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
 # Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
 _MOST_NOISE = 1 / 3
+_BATCHES_IN_TRANSIT = 2  # one being sent and one being received, as by the tf.data service
 _MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
 
 
@@ -156,18 +157,25 @@ class Buffers:
         """As `decide.decide`, of the growth that no capacity accounts for."""
         net = self.net
         judgement = decide(net, final)
+        if judgement and judgement.doubt == "noise" and judgement.culprit in net.memory:
+            judgement = self._beyond_work_in_progress(judgement)
         if net is self.raw:
             return judgement
-        if judgement and judgement.doubt == "noise" and judgement.culprit in net.memory:
-            noise = 2 * net.trend(judgement.culprit or "").fit.margin
-            doubt = net.budget.doubt + min(noise, _MOST_NOISE * self.filling_rate)
-            judgement = decide(Evidence(net.samples, replace(net.budget, doubt=doubt)), final)
         if judgement and judgement.verdict == "fragmentation" and self._holes:
             judgement = passing_judgement(net)
         if self._will_not_fit(final) and not (judgement and judgement.verdict == "leak"):
             over = replace(passing_judgement(net), verdict="over_budget", signal="rss")
             judgement = replace(over, resolution=None, level=None, unreached={}, hourly=None)
         return judgement and self._restated(judgement)
+
+    def _beyond_work_in_progress(self, noisy: Judgement) -> Judgement:
+        """Judged again with the scatter of elements that are in no buffer yet, or in no longer."""
+        net, trend = self.net, self.net.trend(noisy.culprit or "")
+        batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
+        in_transit = _BATCHES_IN_TRANSIT * batch / trend.span * (trend.fit.low <= trend.limit)
+        noise = min(2 * trend.fit.margin, max(_MOST_NOISE * self.filling_rate, in_transit))
+        budget = replace(net.budget, doubt=net.budget.doubt + noise)
+        return replace(judge(net.samples, budget), is_blurred=not self.filling)
 
     def _will_not_fit(self, final: bool) -> bool:
         raw = self.raw

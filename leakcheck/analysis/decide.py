@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from leakcheck.analysis import patience
+from leakcheck.analysis import epochs, patience
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Fit, fit_line
@@ -13,6 +13,7 @@ from leakcheck.analysis.judgement import (
     Judgement,
     leaking_judgement,
     passing_judgement,
+    streaming_judgement,
     unsettled_judgement,
 )
 from leakcheck.analysis.model import Budget, Sample
@@ -64,6 +65,14 @@ def _leak(evidence: Evidence, final: bool) -> Judgement | None:
     return replace(leaking_judgement(evidence, leaking), cut_short=must_end) if leaking else None
 
 
+def _grows_with_its_stream(evidence: Evidence, final: bool) -> Judgement | None:
+    """Only the end of a long input frees it, and the input does not say how long it can be."""
+    if evidence.budget.epochs.length or (evidence.epoch_length or 0) < th.CONVICTION_ITERATIONS:
+        return None
+    within_epoch = epochs.growth_within_epoch(evidence)
+    return within_epoch and streaming_judgement(evidence, *within_epoch)
+
+
 def _too_early_to_pass(evidence: Evidence, final: bool) -> Judgement | None:
     settings = evidence.settings
     if final:
@@ -105,6 +114,7 @@ _LADDER: tuple[Callable[[Evidence, bool], Judgement | None], ...] = (
     _count_at_ceiling,
     _too_few_samples,
     _leak,
+    _grows_with_its_stream,
     _too_early_to_pass,
     _inconclusive,
     _fragmentation,

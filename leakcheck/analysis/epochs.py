@@ -9,12 +9,12 @@ import numpy as np
 
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
-from leakcheck.analysis.fit import Array, fit_line
+from leakcheck.analysis.fit import Array, Fit, fit_line
 from leakcheck.analysis.model import Mark
 
 
-def growth_within_epoch(evidence: Evidence) -> float | None:
-    """The rate at which memory climbs through an epoch, if its end takes it back."""
+def growth_within_epoch(evidence: Evidence) -> tuple[str, Fit] | None:
+    """The signal that climbs through an epoch, with its rate, if the epoch's end takes it back."""
     if len(evidence.ends) < 2 or (evidence.period or 0) < 2 * th.SAMPLES_IN_EPOCH:
         return None
     start, end = evidence.ends[:2]
@@ -25,7 +25,7 @@ def growth_within_epoch(evidence: Evidence) -> float | None:
         fit, limit = fit_line(x, y), evidence.limit
         climbs = bool(np.all(np.diff(y) > limit * np.diff(x))) and fit.low > limit
         if climbs and end.values.get(name, 0) - start.values.get(name, 0) < (y[-1] - y[0]) / 2:
-            return fit.slope
+            return name, fit
     return None
 
 

@@ -120,7 +120,7 @@ class Evidence:
     @cached_property
     def memory(self) -> dict[str, Trend]:
         """The signals in bytes that are judged. RSS stands in for its parts where they are not."""
-        wanted = [n for n in self._wanted(signals.BYTE_SIGNALS) if signals.TABLE[n].is_memory]
+        wanted = [n for n in self._wanted(signals.BYTE_SIGNALS) if self._is_memory(n)]
         if "heap" in wanted:
             names = [name for name in wanted if name != "rss"]
         else:
@@ -130,9 +130,9 @@ class Evidence:
 
     @cached_property
     def reserved(self) -> dict[str, Trend]:
-        """The signals in bytes that cost no RAM. They can convict, but have no part in a pass."""
+        """The signals in bytes that cost no further RAM. They can convict, but not block a pass."""
         wanted = self._wanted(signals.BYTE_SIGNALS)
-        return {name: self.trend(name) for name in wanted if not signals.TABLE[name].is_memory}
+        return {name: self.trend(name) for name in wanted if not self._is_memory(name)}
 
     @cached_property
     def counts(self) -> dict[str, Trend]:
@@ -155,6 +155,9 @@ class Evidence:
 
     def is_current(self, trend: Trend) -> bool:
         return bool(trend.x[-1] + self.settings.warmup == self.last.iteration)
+
+    def _is_memory(self, name: str) -> bool:
+        return signals.TABLE[name].is_memory and name not in self.budget.mirrors
 
     def _wanted(self, names: Sequence[str]) -> list[str]:
         return [

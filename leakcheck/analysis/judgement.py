@@ -32,6 +32,7 @@ class Judgement:
     once_an_epoch: bool = False  # the growth comes at an epoch's end, and not with its steps
     doubt: Doubt | None = None  # what made it inconclusive
     unreached: dict[str, int] = field(default_factory=dict)  # what a pass should have covered
+    is_blurred: bool = False  # batches in transit have widened its resolution
     hourly: float | None = None  # bytes, where a pass had clear growth under the limit
 
 
@@ -68,6 +69,19 @@ def leaking_judgement(evidence: Evidence, leaking: list[str]) -> Judgement:
     )
 
 
+def streaming_judgement(evidence: Evidence, name: str, growth: Fit) -> Judgement:
+    """A leak that lasts for as long as the input does. The second epoch is what was judged."""
+    measured = _blaming(_measured(evidence, "leak", name), evidence, name)
+    return replace(
+        measured,
+        growth=growth,
+        fits=measured.fits | {name: growth},
+        epoch_slope=growth.slope,
+        judged_from=evidence.ends[0].iteration,
+        period=None,
+    )
+
+
 def _blamed_bytes(growths: dict[str, Fit]) -> tuple[str | None, Fit | None]:
     """The signal in bytes that a leak is put down to, and the leak's rate."""
     by_rate = sorted(growths, key=lambda name: -growths[name].slope)
@@ -100,7 +114,8 @@ def passing_judgement(evidence: Evidence) -> Judgement:
         for name, trend in evidence.memory.items()
     }
     level = max(_level(evidence, name) for name in fits)
-    epoch_slope = epochs.growth_within_epoch(evidence)
+    within_epoch = epochs.growth_within_epoch(evidence)
+    epoch_slope = within_epoch[1].slope if within_epoch else None
     return replace(
         measured,
         verdict="bounded" if level or epoch_slope else "flat",

@@ -56,6 +56,7 @@ class Budget:
     period: int | None = None  # of an endless input, given or found
     phase: int = 0  # where in the period to sample
     max_memory: float = float("inf")  # the growth at which the worker is stopped
+    mirrors: tuple[str, ...] = ()  # signals whose bytes are all in the heap or outside it too
     doubt: float = 0.0  # bytes an iteration by which the accounting of buffers may be wrong
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class PeriodSearch:
             length = min(length, (iterations - last.iteration) // 2)
         if evidence.budget.epochs.is_period or not self._searched < length <= th.LONGEST_SEARCH:
             return
-        if evidence.epochs and not evidence.aligns and _ends_will_do(evidence):
+        if evidence.epochs and not evidence.aligns and _ends_will_do(evidence, signal):
             return
         if self._searched <= last.iteration / 2 and self._is_affordable(evidence):
             self.signal, self._readings, self._length = signal, [], length
@@ -72,8 +73,14 @@ def _deepest_fall(y: Array) -> float:
     return float(np.max(np.maximum.accumulate(y) - y, initial=0))
 
 
-def _ends_will_do(evidence: Evidence) -> bool:
-    """Whether enough epochs fit in the run to judge it by their ends."""
+def _ends_will_do(evidence: Evidence, signal: str) -> bool:
+    """Whether only epochs' ends make it fall, or enough of them fit in the run to judge it by."""
     settings = evidence.settings
     reach = settings.iterations or evidence.reach(settings.seconds)
-    return settings.warmup + th.ENDS_FOR_A_LINE * (evidence.epoch_length or 0) <= reach
+    if settings.warmup + th.ENDS_FOR_A_LINE * (evidence.epoch_length or 0) <= reach:
+        return True
+    return all(
+        after.values.get(signal, 0) >= before.values.get(signal, 0)
+        for before, after in pairwise(evidence.judged)
+        if after.epochs == before.epochs
+    )

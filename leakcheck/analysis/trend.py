@@ -48,6 +48,10 @@ class Trend:
         return float(self.y[-1] - self.y[self.start])
 
     @property
+    def span(self) -> float:
+        return float(self.x[-1] - self.x[self.start])
+
+    @property
     def allowed(self) -> float:
         return self._allowed_from(self.start)
 
@@ -148,8 +152,7 @@ class Trend:
     def is_noisy(self) -> bool:
         """Whether it falls often or far enough to hide growth at the limit."""
         steps = np.diff(self.y[self.start :])
-        span = self.x[-1] - self.x[self.start]
-        return bool(-steps[steps < 0].sum() > max(self.allowed * span, self.rise / 4))
+        return bool(-steps[steps < 0].sum() > max(self.allowed * self.span, self.rise / 4))
 
     @property
     def is_precise(self) -> bool:

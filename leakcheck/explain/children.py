@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from leakcheck.analysis.thresholds import COPIED_BY_MALLOC
 from leakcheck.explain import python_objects
 from leakcheck.explain.chains import chain
 from leakcheck.explain.explanation import LEAST_SHARE, Cause, Explanation, Rank
@@ -47,7 +48,9 @@ def add_heap(explanation: Explanation, found: Findings) -> None:
 
 def _copied_bytes(explanation: Explanation, found: Findings) -> float:
     if explanation.each:
-        return found.slope_of(COPIED.name)
+        rate = found.slope_of(COPIED.name)
+        judged = (found.result.iterations or 0) - (found.result.judged_from or 0)
+        return rate * (rate * judged > COPIED_BY_MALLOC)
     sizes = [size for _, size in samples_of(found.result, COPIED.name)]
     return float(max(sizes) - sizes[0]) if sizes else 0.0
 

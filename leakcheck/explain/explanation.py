@@ -132,7 +132,7 @@ class Explanation:
         if seen > _FAR_MORE * self.total > 0:
             self.remarks.append(
                 f"The probe saw {self.amount(seen)}, where the verdict has "
-                f"{format_size(self.total)}: a rare large step, or a buffer that was moved or filled."
+                f"{format_size(self.total)}: a rare large step, or a buffer that moved or filled."
             )
 
     def main_cause(self) -> Cause | None:

@@ -103,16 +103,21 @@ class Investigation:
         """A probe's windows. It runs no further than the scenario did, whose data may end there."""
         result = self.result
         iterations = result.iterations or 0
-        epoch = iterations // result.epochs if result.epochs else None
+        epoch = iterations // result.epochs if result.epochs and not result.epoch_slope else None
         warmup = max(result.judged_from or 0, self.settings.warmup, 1)
         warmup = max(min(warmup, iterations // 2), self.settings.warmup, 1)
+        if result.epoch_slope and result.verdict == "leak":  # its windows must fit in one epoch
+            iterations, warmup = (
+                round(result.epoch_length or iterations),
+                max(self.settings.warmup, 1),
+            )
         window = min((iterations - warmup) // 2, _LONGEST_WINDOW)
         if result.verdict != "over_budget" and self.total > 0:
             window = min(window, max(int(_WINDOW_BYTES / self.total), 4))
         # Further time goes mostly to further probes, or a slow machine would gain nothing by it.
         minutes = self._allowed / 60
         least, most = (seconds * min(minutes, minutes**0.5) for seconds in _WINDOW_SECONDS)
-        step, block = (result.seconds or 0) / max(iterations, 1), exceeded_block(result)
+        step, block = (result.seconds or 0) / (result.iterations or 1), exceeded_block(result)
         return {
             "collect": self.settings.gc == "collect",
             "period": result.period or epoch,

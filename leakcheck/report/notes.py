@@ -60,12 +60,20 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             "makes reference cycles that hold large buffers. Python collects by the number of "
             "objects, not their size, so these can exhaust memory; gc='off' counts them as a leak"
         )
+    if judgement.is_blurred and judgement.verdict in ("flat", "bounded"):
+        yield (
+            "batches on their way between buffers scatter the samples, and could hide a leak of "
+            f"under {format_size(judgement.resolution or 0)} an iteration: for a finer answer, "
+            "use smaller batches or a longer run"
+        )
     if judgement.hourly:
         yield (
             f"memory grows steadily within the limit: about {format_size(judgement.hourly)} "
             "an hour at this pace. A max_slope by the hour, such as '10 MB/h', would fail it"
         )
-    if judgement.epoch_slope:
+    if judgement.epoch_slope and judgement.verdict == "leak":
+        yield "it is freed at the end of each epoch, but the input does not say how long one can be"
+    elif judgement.epoch_slope:
         yield (
             f"memory grows {format_size(judgement.epoch_slope)} an iteration within each epoch and "
             "is freed at its end: a longer epoch needs more in proportion"

@@ -150,7 +150,9 @@ class Sampler:
         else:
             self._begin(values)
         self._guard.ceilings = self._ceilings.at(values)
-        self.procedure.budget = replace(self.budget, ceilings=self._guard.ceilings)
+        is_in_ram = "device" in message["counters"] and not message["has_accelerator"]
+        mirrors = ("device",) * (is_in_ram and "heap" in self.budget.settings.signals)
+        self.procedure.budget = replace(self.budget, ceilings=self._guard.ceilings, mirrors=mirrors)
         highest, self._stride.highest = self._stride.highest, 0
         return Sample(
             message["iteration"],

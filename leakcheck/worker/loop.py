@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, cast
 
 from leakcheck.protocol import STOP, Channel, Orders, Progress, Sampled, ScenarioError
+from leakcheck.worker import frameworks
 from leakcheck.worker.buffers.holding import Holding
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
@@ -157,6 +158,7 @@ class Loop:
             is_last=self._is_last,
             input=self.input.describe(),
             counters=counters,
+            has_accelerator=frameworks.has_accelerator(),
             drained=max(drained, 0),
             tracked=self._read_tracked(),
             holdings=self._survey(),

@@ -14,16 +14,17 @@ Reader = Callable[[Any], Any]  # is given the module, and returns None if it has
 class Framework(NamedTuple):
     module: str
     device_bytes: Optional[Reader] = None  # live, on its devices
+    has_accelerator: Optional[Reader] = None  # in a runtime that has started
     pool_bytes: Optional[Reader] = None  # live, in main memory that is not malloc's
     pool_addresses: Optional[Reader] = None  # within the mappings that hold that
     settle: Optional[Reader] = None  # is called before resident pages are counted
 
 
 TABLE = (
-    Framework("tensorflow", device_bytes=tensorflow.device_bytes),
-    Framework("torch", device_bytes=pytorch.device_bytes),
-    Framework("jax", device_bytes=jax.device_bytes),
-    Framework("pyarrow", None, arrow.pool_bytes, arrow.pool_addresses, arrow.settle),
+    Framework("tensorflow", tensorflow.device_bytes, tensorflow.has_accelerator),
+    Framework("torch", pytorch.device_bytes, pytorch.has_accelerator),
+    Framework("jax", jax.device_bytes, jax.has_accelerator),
+    Framework("pyarrow", None, None, arrow.pool_bytes, arrow.pool_addresses, arrow.settle),
 )
 
 
@@ -31,6 +32,10 @@ def device_bytes() -> Optional[int]:
     """None until the scenario has started a runtime."""
     sizes = _ask("device_bytes")
     return sum(sizes) if sizes else None
+
+
+def has_accelerator() -> bool:
+    return any(_ask("has_accelerator"))
 
 
 def pool_bytes() -> int:

@@ -1,16 +1,23 @@
 """TensorFlow's allocators, from 2.5."""
 
 import sys
-from typing import Any, Optional
+from typing import Any, List, Optional
 
 
-def device_bytes(tf: Any) -> Optional[int]:
+def _devices(tf: Any) -> List[Any]:
     # Every public way to ask whether the runtime has started would start it.
     context = sys.modules["tensorflow.python.eager.context"].context_safe()
     if context is None or not context._initialized:
-        return None
+        return []
     devices = tf.config.list_logical_devices()
-    accelerators = [device for device in devices if device.device_type != "CPU"]
     # The CPUs share one allocator, and it counts only large tensors, and only with oneDNN.
-    counted = accelerators or devices[:1]
-    return sum(tf.config.experimental.get_memory_info(d.name)["current"] for d in counted)
+    return [device for device in devices if device.device_type != "CPU"] or list(devices[:1])
+
+
+def device_bytes(tf: Any) -> Optional[int]:
+    sizes = [tf.config.experimental.get_memory_info(d.name)["current"] for d in _devices(tf)]
+    return sum(sizes) if sizes else None
+
+
+def has_accelerator(tf: Any) -> bool:
+    return any(device.device_type != "CPU" for device in _devices(tf))
