@@ -6,6 +6,7 @@ times the resolution that the pass stated. docs/method.md has the figures.
 
 import argparse
 import math
+import multiprocessing
 import random
 import sys
 from collections import Counter, defaultdict
@@ -86,19 +87,25 @@ class World:
         return simulate(heap, **self.options)[0]
 
 
-def verdict_rates(seeds: range, show_wrong: bool) -> None:
-    healthy: dict[str, Counter[str]] = defaultdict(Counter)
-    leaking: dict[str, Counter[str]] = defaultdict(Counter)
-    for seed in seeds:
-        world = World.draw(seed)
-        first = world.run(0, 2 * seed)
-        twin = world.run(3 * first.resolution, 2 * seed + 1) if first.verdict in PASSES else None
+def trial(seed: int) -> tuple[World, str | None, list[str | None]]:
+    """The loop, its verdict, and its leaking twin's if it has one."""
+    world = World.draw(seed)
+    first = world.run(0, 2 * seed)
+    twins = [world.run(3 * first.resolution, 2 * seed + 1)] if first.verdict in PASSES else []
+    return world, first.verdict, [twin.verdict for twin in twins]
+
+
+def verdict_rates(seeds: range, show_wrong: bool, processes: int) -> None:
+    healthy: dict[str, Counter[str | None]] = defaultdict(Counter)
+    leaking: dict[str, Counter[str | None]] = defaultdict(Counter)
+    with multiprocessing.Pool(processes) as pool:
+        trials = pool.map(trial, seeds, chunksize=20)
+    for seed, (world, verdict, twins) in zip(seeds, trials, strict=True):
         for row in (f"{world.noise}, {'loud' if world.is_loud else 'quiet'}", "all"):
-            healthy[row][first.verdict] += 1
-            if twin:
-                leaking[row][twin.verdict] += 1
-        if show_wrong and (first.verdict == "leak" or (twin and twin.verdict in PASSES)):
-            print("miss" if twin else "false alarm", seed, world)
+            healthy[row][verdict] += 1
+            leaking[row].update(twins)
+        if show_wrong and (verdict == "leak" or set(twins) & set(PASSES)):
+            print("miss" if twins else "false alarm", seed, world)
     print("| noise | healthy | false alarms | inconclusive | leaking | misses | inconclusive |")
     print("| --- " * 7 + "|")
     for row in (*(f"{noise}, {size}" for size in ("quiet", "loud") for noise in NOISES), "all"):
@@ -112,7 +119,7 @@ def verdict_rates(seeds: range, show_wrong: bool) -> None:
         print(f"| {row} | {' | '.join(cells)} |")
 
 
-def _share(verdicts: Counter[str], *names: str | None) -> str:
+def _share(verdicts: Counter[str | None], *names: str | None) -> str:
     count = sum(verdicts[name] for name in names)
     return f"{count:,} ({count / max(verdicts.total(), 1):.2%})"
 
@@ -137,7 +144,10 @@ if __name__ == "__main__":
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--loops", type=int, default=1000)
     parser.add_argument("--show-wrong", action="store_true")
+    parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
     first_seed = arguments.first_seed
-    verdict_rates(range(first_seed, first_seed + arguments.loops), arguments.show_wrong)
+    verdict_rates(
+        range(first_seed, first_seed + arguments.loops), arguments.show_wrong, arguments.processes
+    )
     coverage(first_seed, arguments.loops)

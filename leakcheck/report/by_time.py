@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from leakcheck.analysis.timeline import SHORTEST_SECONDS
-from leakcheck.report.message import sparkline
+from leakcheck.report.message import describe_interval, sparkline
 from leakcheck.result import Result, samples_of
 from leakcheck.signals import RSS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
@@ -33,12 +33,12 @@ def _headline(result: Result) -> str:
     if result.verdict == "leak" and signal.unit == "count":
         rate = format_number((result.signals[signal.name]["slope"] or 0) * _HOUR)
         return f"{signal.name} grow by {rate} an hour"
-    margin = (result.interval[1] - result.interval[0]) / 2
-    slope, doubt, limit, resolution = (
+    doubt = describe_interval(*(rate * _HOUR for rate in (result.slope, *result.interval)))
+    slope, limit, resolution = (
         format_size((value or 0) * _HOUR)
-        for value in (result.slope, margin, result.limit, result.resolution)
+        for value in (result.slope, result.limit, result.resolution)
     )
-    figures = f"grows {slope} an hour (±{doubt}), limit {limit}"
+    figures = f"grows {slope} an hour ({doubt}), limit {limit}"
     if result.verdict in ("leak", "inconclusive"):
         return figures
     level = f"rose {format_size(result.level)} and levelled off; " if result.level else ""

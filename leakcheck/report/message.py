@@ -66,11 +66,15 @@ def _growth(result: Result) -> str:
     assert result.slope is not None and result.interval is not None
     steps, each = _unit_of_growth(result)
     slope, low, high = (steps * rate for rate in (result.slope, *result.interval))
-    doubt = f"±{format_size((high - low) / 2)}"
-    if high - slope > _LOPSIDED * (slope - low):
-        doubt = f"{format_size(low)} to {format_size(high)}"
+    doubt = describe_interval(slope, low, high)
     limit = format_size(steps * (result.limit or 0))
     return f"grows {format_size(slope)} an {each} ({doubt}){_part(result)}, limit {limit}"
+
+
+def describe_interval(slope: float, low: float, high: float) -> str:
+    if high - slope > _LOPSIDED * (slope - low):
+        return f"{format_size(low)} to {format_size(high)}"
+    return f"±{format_size((high - low) / 2)}"
 
 
 def _unit_of_growth(result: Result) -> tuple[float, str]:
