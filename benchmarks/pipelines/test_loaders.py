@@ -58,6 +58,8 @@ def test_pydataset(leak, run):
     )
     model.add(layers.Dense(1))
     model.compile("sgd", "mse")
-    pause = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: time.sleep(STEP_SECONDS))
+    pause = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: time.sleep(STEP_SECONDS)
+    )
     batches = Batches(workers=2, use_multiprocessing=True)
     model.fit(batches, epochs=10**6, verbose=0, callbacks=[pause, leak.keras_callback()])
