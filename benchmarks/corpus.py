@@ -123,6 +123,7 @@ def run_pytest(
     """Run one module in a new process, with no plugins but the ones named."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_it.py").write_text(source)
+        Path(folder, "pytest.ini").write_text("[pytest]")  # pytest 7 needs one for `-o pythonpath`
         results = Path(folder, "results.json")
         command = [sys.executable, "-m", "pytest", "-q", *args, *(f"-p{name}" for name in plugins)]
         if "leakcheck.plugin" in plugins:

@@ -7,11 +7,12 @@ exit status. One that sets `PASSES_ARGUMENTS_ON` gets what it does not know in `
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
 
-_INTERRUPTED = 130  # what a shell reports after SIGINT
+_INTERRUPTED, _READER_GONE = 130, 141  # what a shell reports after SIGINT and SIGPIPE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,3 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(arguments.subcommand.run(arguments))
     except KeyboardInterrupt:
         return _INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails too
+        return _READER_GONE

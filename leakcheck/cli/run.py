@@ -62,7 +62,9 @@ def run(arguments: argparse.Namespace) -> int:
     status = _jobs.settle(ran, text, outputs)
     if result.verdict or not failure:
         print(f"leakcheck run: {text}{_cause(result)}", flush=True)
-    if result.verdict in verdicts.FAILING and result.loop and os.path.isfile(program["target"]):
+    # A fixture finds its loop by itself, and would not judge one that had to be named.
+    can_be_kept = result.loop and not arguments.loop and os.path.isfile(program["target"])
+    if result.verdict in verdicts.FAILING and can_be_kept:
         print(f"\nkeep it as a regression test:  {_new_command(program, arguments)}", flush=True)
     return status
 
@@ -118,9 +120,13 @@ def _status(monitor: ScriptMonitor) -> str:
 
 def _describe(ran: Ran, named_loop: str | None) -> str:
     result, stopped_by = ran.result, _jobs.STOPPED_BY.get(ran.ending)
+    if named_loop and not result.loop:
+        result.notes[:1] = [
+            f"--loop={named_loop} was never reached, or cannot be watched: a `while` with an "
+            "`else` cannot, nor can a loop in a function that is compiled"
+        ]
     if result.verdict is None:
-        reason = f"--loop={named_loop} was never reached" if named_loop and not result.loop else ""
-        return f"too short to judge: {reason or result.notes[0]}"
+        return f"too short to judge: {result.notes[0]}"
     if result.loop is None:
         return by_time.describe(result, ran.seconds, stopped_by)
     lines = [f"{result.verdict}: {message.describe(result)}"]

@@ -33,6 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         terms = _jobs.read_terms(arguments, (_rate_by_time, "growth by time ('50 MB/h')"))
         outputs = _jobs.Outputs("watch", arguments)
+        if any(outputs.would_replace(word) for word in command if word.endswith(".py")):
+            raise OptionError("--json or --report names the script itself")
         if command:
             watched = watch_command(shlex.join(command), command, terms)
         else:

@@ -40,4 +40,7 @@ def explain_findings(
         result = replace(result, verdict="leak", signal=result.signal or "heap")
     found = Findings(result, collect)
     found.record(findings)
-    return probes.interpret(found).to_dict() | {"seconds": 0.0, "runs": []}
+    explanation = probes.interpret(found)
+    if "error" in findings:
+        explanation.skipped.append({"probe": "the search", "reason": findings["error"]["reason"]})
+    return explanation.to_dict() | {"seconds": 0.0, "runs": []}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from leakcheck.analysis.timeline import SHORTEST_SECONDS
+from leakcheck.report import outlook
 from leakcheck.report.message import describe_interval, sparkline
 from leakcheck.result import Result, samples_of
 from leakcheck.signals import RSS, TABLE
@@ -18,7 +19,7 @@ def describe(result: Result, seconds: float, stopped_by: str | None) -> str:
             f"too short to judge: the program must run for {SHORTEST_SECONDS:g} s or more after "
             "its start-up (its imports, or --warmup)"
         )
-    lines = [f"{result.verdict}: {_headline(result)}", *_curves(result)]
+    lines = [f"{result.verdict}: {_headline(result)}", *outlook.lines(result), *_curves(result)]
     if samples := samples_of(result, RSS.name):
         start, end = (format_seconds(samples[at][0]) for at in (0, -1))
         stopped = f"; stopped by {stopped_by}" if stopped_by else ""

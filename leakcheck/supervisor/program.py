@@ -27,6 +27,7 @@ from leakcheck.worker.script.messages import Program, ProgramStart
 _STOP_SECONDS = 10.0  # for the step under way to end, and again for `finally` blocks to run
 _LONGEST_SILENCE = 90.0  # seconds between two words on a loop, for a search or for compiling
 _RESTING_POLL_SECONDS = 0.1  # between measurements, so that a long job hardly notices us
+_LAST_STEP_ROOM = 1.05  # times max_memory, for the step under way and for `finally` blocks
 _LEAST_JOB_GROWTH = 32e6  # the RSS of healthy threaded pipelines wanders by less
 # A worker is given these for the sake of tests. A program must behave as it always does.
 _LEFT_ALONE = ("PYTHONHASHSEED", "PYTHONUNBUFFERED")
@@ -99,6 +100,7 @@ class _Supervision:
         self._loop_began: float | None = None
         self._heard = 0.0  # when the program last told of a loop
         self._patience = 0.0
+        self._imports, self._imported = 0, 0.0  # their count, and when it last rose
 
     def follow(self, signals: list[int], on_poll: Callable[[ScriptMonitor], None]) -> Ran:
         monitor, watcher = self._monitor, self._watcher
@@ -109,8 +111,7 @@ class _Supervision:
         seconds = watcher.seconds
         if ending is Ending.OUT_OF_MEMORY:
             monitor.stop_runaway()
-            self._tree.kill()
-        elif ending is not Ending.EXITED:
+        if ending is not Ending.EXITED:
             self._stop()
         monitor.conclude()
         result = self._result(ending, seconds)
@@ -174,7 +175,10 @@ class _Supervision:
         if monitor.to_end:
             is_late = watcher.seconds >= (terms.max_seconds or math.inf)
         else:  # with no loop in sight, it is judged from outside
-            quiet = watcher.seconds - max(self._heard, watcher.last_import, terms.warmup or 0)
+            if self._loop_began is None and monitor.guard.begun != self._imports:
+                self._imports, self._imported = monitor.guard.begun, watcher.seconds
+            started = max(self._imported, watcher.last_import, terms.warmup or 0)
+            quiet = watcher.seconds - max(self._heard, started)
             is_late = quiet >= max(terms.max_seconds or Settings.timeout, self._patience)
         return Ending.OUT_OF_TIME if is_late else None
 
@@ -187,16 +191,16 @@ class _Supervision:
             while is_waiting() and self._process.poll() is None and watcher.seconds < deadline:
                 with contextlib.suppress(RunawayError):
                     self._serve(FIRST_INTERVAL)
-                if self._tree.rss() >= self._terms.max_memory:
-                    break
+                if self._tree.rss() >= _LAST_STEP_ROOM * self._terms.max_memory:
+                    self._tree.kill()
+                    return
         watching.stop(self._process, self._tree, gently=True)
 
     def _result(self, ending: Ending, seconds: float) -> Result:
         monitor, terms = self._monitor, self._terms
         result = monitor.result()
-        limit = watching.limit_by_time(terms)
         if result.loop is None:
-            outside = self._watcher.result(self._name, limit, terms.warmup, ending)
+            outside = self._watcher.result(self._name, terms, ending)
             outside.notes.insert(0, NO_LOOP)
             return replace(outside, environment=result.environment)
         if result.verdict is None:
@@ -205,7 +209,9 @@ class _Supervision:
         is_mostly_unmeasured = seconds - (self._loop_began or 0) > 4 * (result.seconds or 0)
         if monitor.to_end and is_calm and is_mostly_unmeasured:
             # What is kept once an hour falls between the measurements.
-            whole = self._watcher.result(self._name, limit, self._loop_began, ending)
+            whole = self._watcher.result(
+                self._name, replace(terms, warmup=self._loop_began), ending
+            )
             if whole.verdict == "leak" and (whole.peak or 0) > _LEAST_JOB_GROWTH:
                 whole.notes.insert(0, f"{result.loop} was level while it was measured")
                 return replace(whole, environment=result.environment)

@@ -187,7 +187,7 @@ def why_no_verdict(result: Result) -> str:
 
 
 def _order(do: str | None) -> Order:
-    return Order(do=do, seconds=0, turns=0, longest=0, slope=0)
+    return Order(do=do, seconds=0, turns=0, longest=0, slope=0, in_children=False)
 
 
 def _search(loop: ScriptLoop, left: float) -> Order:
@@ -199,4 +199,12 @@ def _search(loop: ScriptLoop, left: float) -> Order:
     if not result.epoch_growth and epoch * pace > _SEARCH_SECONDS:
         epoch = 0  # the steps themselves leak, and there is no need to wait for an epoch's end
     seconds, slope = min(_SEARCH_SECONDS, longest), result.slope or 0
-    return Order(do="search", seconds=seconds, turns=2 * epoch, longest=longest, slope=slope)
+    theirs = result.signals["child_heap"]["slope"] if "child_heap" in result.signals else 0
+    return Order(
+        do="search",
+        seconds=seconds,
+        turns=2 * epoch,
+        longest=longest,
+        slope=slope,
+        in_children=(theirs or 0) > slope / 2 > 0,
+    )

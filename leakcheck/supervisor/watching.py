@@ -12,10 +12,11 @@ from dataclasses import dataclass
 
 import psutil
 
-from leakcheck.analysis import timeline
+from leakcheck.analysis import forecast, timeline
 from leakcheck.analysis.thresholds import DEFAULT_LIMIT
 from leakcheck.analysis.timeline import TICKS_A_SECOND, Finding, Reading, Timeline
 from leakcheck.result import Result
+from leakcheck.supervisor import limits
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
 from leakcheck.worker import proc
@@ -88,12 +89,15 @@ class Watcher:
             self._timeline.add(Reading(seconds, values, len(self._libraries), activity))
         self._due = seconds + self._timeline.interval
 
-    def result(self, name: str, limit: Rate, warmup: float | None, ending: Ending) -> Result:
-        readings = self._timeline.readings
+    def result(self, name: str, terms: Terms, ending: Ending) -> Result:
+        readings, limit, warmup = self._timeline.readings, _limit_by_time(terms), terms.warmup
         if ending is Ending.OUT_OF_MEMORY:
-            return _as_result(name, timeline.judge_at_ceiling(readings, limit, warmup))
-        finding = timeline.judge_readings(readings, limit, warmup, ending is Ending.EXITED)
-        return _as_result(name, finding)
+            finding = timeline.judge_at_ceiling(readings, limit, warmup)
+        else:
+            finding = timeline.judge_readings(readings, limit, warmup, ending is Ending.EXITED)
+        result = _as_result(name, finding)
+        forecast.add_limit(result, terms.memory or limits.total_memory())
+        return result
 
 
 def watch_command(name: str, command: Sequence[str], terms: Terms) -> Watched:
@@ -107,7 +111,7 @@ def watch_command(name: str, command: Sequence[str], terms: Terms) -> Watched:
         finally:
             if ending is not Ending.EXITED:
                 stop(process, tree, gently=ending is not Ending.OUT_OF_MEMORY)
-    result = watcher.result(name, limit_by_time(terms), terms.warmup, ending)
+    result = watcher.result(name, terms, ending)
     return Watched(result, ending, process.returncode, seconds)
 
 
@@ -122,11 +126,11 @@ def watch_process(pid: int, terms: Terms) -> Watched:
     with noting_signals() as signals:
         ending = _follow(watcher, terms, signals, lambda: _has_exited(tree.root))
     seconds = watcher.seconds
-    result = watcher.result(name, limit_by_time(terms), terms.warmup, ending)
+    result = watcher.result(name, terms, ending)
     return Watched(result, ending, None, seconds)
 
 
-def limit_by_time(terms: Terms) -> Rate:
+def _limit_by_time(terms: Terms) -> Rate:
     if terms.max_slope is None or terms.max_slope.per_iteration:
         return Rate(per_second=DEFAULT_LIMIT.per_second)
     return terms.max_slope

@@ -1,48 +1,15 @@
 """`leakcheck run`, on scripts whose truth is in their source."""
 
-import json
 import os
 import shlex
 import signal
 import subprocess
 import sys
-import textwrap
 
 import pexpect
 import psutil
 import pytest
-
-RUN = [sys.executable, "-m", "leakcheck", "run"]
-QUICK = "--max-seconds=1.5"
-KEEP = "kept.append(bytes(50_000)); time.sleep(0.005)"
-ENDLESS_LEAK = f"""
-    kept = []
-    while True:
-        {KEEP}
-"""
-
-
-def write(folder, source, name="train.py"):
-    """The source's own lines start at line 2."""
-    (folder / name).parent.mkdir(exist_ok=True)
-    (folder / name).write_text("import os, sys, time" + textwrap.dedent(source))
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run_script(source, *options, words=("train.py",), **more):
-        write(tmp_path, source)
-        command = [*RUN, "--json=out.json", *options, *words]
-        finished = subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, timeout=120, **more
-        )
-        finished.output = finished.stdout + finished.stderr
-        if (tmp_path / "out.json").exists():
-            (finished.result,) = json.loads((tmp_path / "out.json").read_text())["results"]
-            finished.cause = (finished.result["explanation"] or {}).get("summary")
-        return finished
-
-    return run_script
+from script_runs import ENDLESS_LEAK, KEEP, QUICK, RUN, run_fixture, write  # noqa: F401
 
 
 def test_a_leak_gets_its_cause_from_one_run_that_is_stopped_between_steps(run, tmp_path):
@@ -195,8 +162,17 @@ def test_a_leak_at_each_epochs_end_is_found_in_an_imported_module(run, tmp_path)
 
 
 def test_the_cause_is_found_before_max_memory(run):
-    source = "\nkept = []\nwhile True:\n    kept.append(b'x' * 500_000); time.sleep(0.01)"
-    ran = run(source, "--max-memory=200 MB", "--to-end")
+    source = """
+        kept = []
+        try:
+            while True:
+                kept.append(b"x" * 200_000); time.sleep(0.01)
+        finally:
+            print("saved")
+    """
+    ran = run(source, "--max-memory=300 MB", "--to-end", "--memory=9 GB")
+    assert ran.stdout.startswith("saved\n"), ran.output
+    assert "it reaches 9 GB in about" in ran.stdout
     assert ran.returncode == 1, ran.output
     assert ran.cause.startswith("kept → list")
     assert "stopped by --max-memory" in ran.stdout
@@ -302,3 +278,20 @@ def test_what_is_not_a_verdict_has_a_status_of_its_own(run, words, status, messa
     assert ran.returncode == status, ran.output
     (line,) = ran.output.splitlines()
     assert message in line
+
+
+def test_a_module_beside_the_script_hides_the_standard_librarys(run, tmp_path):
+    (tmp_path / "platform.py").write_text("NAME = 'mine'")
+    assert run("\nimport platform\nprint(platform.NAME)").stdout.startswith("mine\n")
+
+
+def test_a_search_that_fails_says_why(run, tmp_path):
+    (tmp_path / "tracemalloc.py").write_text("raise ImportError('not this one')")
+    (skipped,) = run(ENDLESS_LEAK, QUICK).result["explanation"]["skipped"]
+    assert "not this one" in skipped["reason"]
+
+
+def test_a_named_loop_that_cannot_be_watched_is_said_to_be_so(run):
+    ran = run(ENDLESS_LEAK + "    else:\n        pass", QUICK, "--loop=train.py:3")
+    assert "--loop=train.py:3 was never reached, or cannot be watched" in ran.stdout
+    assert "keep it as" not in ran.stdout

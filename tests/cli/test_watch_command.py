@@ -80,7 +80,7 @@ def test_a_signal_ends_an_endless_command_with_a_verdict():
 
 
 def test_a_running_process_is_judged_and_left_running(tmp_path):
-    files = [f"--json={tmp_path / 'out.json'}", f"--report={tmp_path / 'out.html'}"]
+    files = [f"--json={tmp_path / 'out.json'}", f"--report={tmp_path / 'out.html'}", "--memory=9GB"]
     with subprocess.Popen(script(LEAK, 120), stdout=subprocess.PIPE, text=True) as process:
         try:
             finished = watch("--pid", process.stdout.readline().strip(), "--max-seconds=3", *files)
@@ -93,6 +93,8 @@ def test_a_running_process_is_judged_and_left_running(tmp_path):
     assert (result["verdict"], result["outcome"]) == ("leak", "failed")
     (start, first), *_, (end, last) = result["signals"]["rss"]["samples"]
     assert result["slope"] == pytest.approx((last - first) / (end - start), rel=0.5)
+    assert result["forecast"]["seconds_to_limit"] == pytest.approx(9e9 / result["slope"], rel=0.3)
+    assert "it reaches 9 GB in about" in finished.stdout
     assert "<svg" in (tmp_path / "out.html").read_text()
 
 
@@ -123,3 +125,9 @@ def test_what_is_not_a_verdict_has_a_status_of_its_own(arguments, status, messag
     assert finished.returncode == status
     (line,) = (finished.stdout + finished.stderr).splitlines()
     assert message in line
+
+
+def test_a_script_is_not_replaced_by_the_results(tmp_path):
+    (path := tmp_path / "train.py").write_text("pass")
+    assert watch(f"--json={path}", "--", sys.executable, str(path)).returncode == 2
+    assert path.read_text() == "pass"

@@ -13,25 +13,37 @@ _MOST_SEARCHED = 3  # a pool's workers are alike, and each search takes a core f
 _SECONDS_TO_BEGIN = 5.0
 
 
+class ChildSearch:
+    """A `HolderSearch` inside each of the first few of these children."""
+
+    def __init__(self, pids: List[int], main_file: str, seconds: float) -> None:
+        self._names = {pid: processes.process_name(pid) for pid in pids[:_MOST_SEARCHED]}
+        self._seconds = seconds
+        _ask(list(self._names), {"kind": "search", "main_file": main_file}, seconds)
+
+    def finish(self, iterations: int) -> Dict[int, Message]:
+        request = {"kind": "finish", "iterations": iterations}
+        return {
+            pid: dict(reply["found"], name=f"{self._names[pid]} (pid {pid})")
+            for pid, reply in _ask(list(self._names), request, self._seconds).items()
+        }
+
+
 def search(context: ProbeContext) -> Script:
     """Runs the search for a holder inside the children whose heaps grow fastest."""
+    seconds = context.plan["census_seconds"]
     yield from warm_up(context)
-    before = _heaps(context)
+    before = heaps(seconds)
     yield Window(context.plan["window"], context.plan["seconds"])
-    growth = {pid: size - before[pid] for pid, size in _heaps(context).items() if pid in before}
+    growth = {pid: size - before[pid] for pid, size in heaps(seconds).items() if pid in before}
     growing = sorted((pid for pid in growth if growth[pid] > 0), key=lambda pid: -growth[pid])
     if not growing:
         raise CannotProbeError("no child both grew and lived through the probe's window")
-    names = {pid: processes.process_name(pid) for pid in growing[:_MOST_SEARCHED]}
-    _ask(context, list(names), {"kind": "search", "main_file": context.main_file})
+    searches = ChildSearch(growing, context.main_file, seconds)
     done = yield Window(context.plan["window"], context.plan["seconds"])
-    replies = _ask(context, list(names), {"kind": "finish", "iterations": done})
     whole = sum(growth[pid] for pid in growing)
-    rows = [
-        dict(reply["found"], name=f"{names[pid]} (pid {pid})", share=growth[pid] / whole)
-        for pid, reply in replies.items()
-    ]
-    context.report("children", rows)
+    found = searches.finish(done)
+    context.report("children", [dict(found[pid], share=growth[pid] / whole) for pid in found])
 
 
 def inherited(context: ProbeContext) -> Script:
@@ -40,13 +52,13 @@ def inherited(context: ProbeContext) -> Script:
     context.report("inherited", holders.largest(context.places, context.plan["census_seconds"]))
 
 
-def _heaps(context: ProbeContext) -> Dict[int, int]:
-    replies = _ask(context, processes.descendants(), {"kind": "read"})
+def heaps(seconds: float) -> Dict[int, int]:
+    replies = _ask(processes.descendants(), {"kind": "read"}, seconds)
     return {pid: reply["counters"].get("heap", 0) for pid, reply in replies.items()}
 
 
-def _ask(context: ProbeContext, pids: List[int], request: Message) -> Dict[int, Message]:
-    patience = calls.Patience(_SECONDS_TO_BEGIN, 3 * context.plan["census_seconds"])
+def _ask(pids: List[int], request: Message, census_seconds: float) -> Dict[int, Message]:
+    patience = calls.Patience(_SECONDS_TO_BEGIN, 3 * census_seconds)
     replies = calls.ask(pids, request, patience)
     answered = {pid: reply for pid, reply in replies.items() if reply is not None}
     if not answered:

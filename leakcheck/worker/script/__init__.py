@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import importlib.machinery
 import os
+import pkgutil
 import runpy
 import signal
 import sys
@@ -20,6 +21,7 @@ from leakcheck.worker.script.messages import ProgramStart
 from leakcheck.worker.script.rewriting import Rewriter
 
 _PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
+_LOADED_BY_PYTHON = {"abc", "codecs", "encodings", "io", "os", "site", "stat"}  # before any script
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 
 
@@ -33,6 +35,7 @@ def main(request: ProgramStart) -> None:
     target, is_module = request["target"], request["is_module"]
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, os.getcwd() if is_module else _folder_of(target))
+        _forget_modules_that_hide(sys.path[0])
     _hide_our_frames()
     follower = Follower(leak, target, request["loop"], request["warmup"])
     _execute(follower, target, is_module, request["arguments"])
@@ -58,7 +61,8 @@ def _execute(follower: Follower, target: str, is_module: bool, arguments: List[s
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
     sys.argv = ["-m" if is_module else target, *arguments]
-    rewriter = Rewriter(follower.finder, target.partition(".")[0] if is_module else None)
+    package = target.partition(".")[0] if is_module else None
+    rewriter = Rewriter(follower.finder, package, follower.note_import)
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what python calls
     try:
         with rewriter.installed(_loaded_modules()), contextlib.suppress(Stop):
@@ -80,6 +84,14 @@ def _loaded_modules() -> List[Any]:
     gates = [finder for finder in sys.meta_path if isinstance(finder, ImportGate)]
     hidden = [gate._loaded.modules for gate in gates if gate._loaded]
     return [module for modules in (sys.modules, *hidden) for module in list(modules.values())]
+
+
+def _forget_modules_that_hide(folder: str) -> None:
+    """We have imported `random`, say, and the program may have a `random.py` of its own."""
+    own = {name for _, name, _ in pkgutil.iter_modules([folder])} - _LOADED_BY_PYTHON
+    for name in [name for name in sys.modules if name.partition(".")[0] in own]:
+        if name.partition(".")[0] not in (*sys.builtin_module_names, "leakcheck", "__main__"):
+            del sys.modules[name]
 
 
 def _folder_of(target: str) -> str:

@@ -7,7 +7,7 @@ import sys
 from time import perf_counter
 from typing import Optional, Tuple, cast
 
-from leakcheck.protocol import ChannelClosedError
+from leakcheck.protocol import ChannelClosedError, Progress
 from leakcheck.worker import packages
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Steps
@@ -39,6 +39,11 @@ class Follower:
         self._measure_by: Optional[float] = None
         self._report_at = 0.0
         leak._ask("script", environment=packages.describe())
+
+    def note_import(self) -> None:
+        """Shows the supervisor that the program is still starting, however long that takes."""
+        if not self._steps:
+            self._leak._progress.cells[Progress.BEGUN] += 1
 
     def end(self) -> None:
         self.finder.is_on = False

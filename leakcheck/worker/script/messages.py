@@ -48,4 +48,5 @@ class Order(TypedDict):
     seconds: float  # for a search
     turns: int  # that a search should cover at least
     longest: float  # the seconds that it may take for that
+    in_children: bool  # most of the growth is in their heaps
     slope: float  # the bytes a turn that it is to account for

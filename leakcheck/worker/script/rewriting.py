@@ -13,7 +13,7 @@ import re
 import sysconfig
 from importlib.machinery import SourceFileLoader
 from types import CodeType, ModuleType
-from typing import Any, Iterable, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, Iterable, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.worker.script import reading
 from leakcheck.worker.script.finder import Finder, Site
@@ -36,9 +36,11 @@ _COMPILED_METHODS = ("forward",)
 
 
 class Rewriter:
-    def __init__(self, finder: Finder, package: Optional[str]) -> None:
+    def __init__(
+        self, finder: Finder, package: Optional[str], on_import: Callable[[], None]
+    ) -> None:
         """`package` is the user's even if it is installed, as after `-m`."""
-        self._finder = finder
+        self._finder, self._on_import = finder, on_import
         self._package = package
         self._foreign = (sysconfig.get_paths()["stdlib"] + os.sep, _PACKAGE)
 
@@ -51,6 +53,7 @@ class Rewriter:
         plain = SourceFileLoader.get_code
 
         def get_code(loader: SourceFileLoader, name: str) -> Optional[CodeType]:
+            self._on_import()
             return self._rewritten(name or "", loader) or plain(loader, name)
 
         setattr(builtins, _HOOK, self._finder)  # stays, for threads and atexit handlers

@@ -12,6 +12,29 @@ _SETTLING_TURNS = 2  # after which the batches in use have been made under the t
 _FEWEST_TURNS = 5  # in fewer, what is kept looks like what is merely in use
 # With a framework loaded, a census of all objects takes many seconds. The user's own come first.
 _MANY_MODULES = 1000
+_CENSUS_SECONDS = 15.0  # in a child, which may have a framework loaded
+
+
+class _InChildren:
+    """As a `HolderSearch`, for the children whose heaps are the largest by now."""
+
+    def __init__(self, main_file: str, slope: float) -> None:
+        from leakcheck.worker.probes import in_children
+
+        heaps = in_children.heaps(_CENSUS_SECONDS)
+        largest = sorted(heaps, key=lambda pid: -heaps[pid])
+        self._searches = in_children.ChildSearch(largest, main_file, _CENSUS_SECONDS)
+        self._slope, self._iterations = slope, 0
+
+    def advance(self, iterations: int) -> None:
+        self._iterations += iterations
+
+    def finish(self, iterations: int) -> Message:
+        found = list(self._searches.finish(self._iterations + iterations).values())
+        for child in found:
+            # Where no objects show it, the children are taken to grow alike.
+            child["share"] = min(max(child["objects"]["bytes"] / self._slope, 1 / len(found)), 1)
+        return {"children": sorted(found, key=lambda child: -child["objects"]["bytes"])}
 
 
 class Search:
@@ -21,7 +44,7 @@ class Search:
         self._main_file, self._order, self._ignored = main_file, order, [*ignored, self]
         self._findings: Message = {}
         self._search: Any = None
-        self._begin(everything=len(sys.modules) < _MANY_MODULES)
+        self._begin(everything=order["in_children"] or len(sys.modules) < _MANY_MODULES)
 
     def turn(self) -> bool:
         """False once it has seen enough."""
@@ -53,7 +76,10 @@ class Search:
         with self._noting_errors():
             from leakcheck.worker.probes.search import HolderSearch
 
-            self._search = HolderSearch(self._main_file, True, self._ignored, everything)
+            if self._order["in_children"]:
+                self._search = _InChildren(self._main_file, self._order["slope"])
+            else:
+                self._search = HolderSearch(self._main_file, True, self._ignored, everything)
         self._began = perf_counter()
 
     def _has_seen_enough(self) -> bool:

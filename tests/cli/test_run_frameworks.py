@@ -1,0 +1,64 @@
+"""`leakcheck run` on loops that are a library's, and on leaks in a loader's process."""
+
+import importlib.util
+
+import pytest
+from script_runs import run_fixture  # noqa: F401
+
+FIT = """
+    import keras, numpy as np
+    class Preview(keras.callbacks.Callback):
+        kept = []
+        def on_train_batch_end(self, batch, logs=None):
+            self.kept.append(bytes(50_000)); time.sleep(0.005)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    x = np.ones((64_000, 4))
+    model.fit(x, x[:, :1], epochs=10**6, verbose=0, callbacks=[Preview()])
+"""
+# The loop is in C, so only the iterator can tell of it.
+CONSUMED = """
+    import collections, {library}
+    kept = []
+    def step(batch):
+        kept.append(bytes(50_000)); time.sleep(0.005)
+    collections.deque(map(step, {data}), maxlen=0)
+"""
+DATASET = CONSUMED.format(library="tensorflow", data="tensorflow.data.Dataset.range(10**9)")
+LOADER = CONSUMED.format(library="torch", data="torch.utils.data.DataLoader(range(10**9))")
+
+
+@pytest.mark.parametrize(
+    ("library", "source", "loop"),
+    [
+        ("keras", FIT, "Keras's fit at train.py:10"),
+        ("tensorflow", DATASET, "the tf.data iterator at train.py:6"),
+        ("torch", LOADER, "the DataLoader at train.py:6"),
+    ],
+    ids=["fit", "dataset", "loader"],
+)
+def test_a_librarys_loop_is_found_and_its_leak_explained(run, library, source, loop):
+    if not importlib.util.find_spec(library):
+        pytest.skip(f"{library} is not installed")
+    ran = run(source, "--max-seconds=4")
+    assert ran.returncode == 1, ran.output
+    assert ran.result["loop"].startswith(loop)
+    assert "kept → list" in ran.cause
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_leak_in_a_child_is_explained_there(run, method):
+    source = f"""
+        import multiprocessing
+        SEEN = []
+        def load(index):
+            SEEN.append(bytes(20_000)); time.sleep(0.005)
+        if __name__ == "__main__":
+            with multiprocessing.get_context("{method}").Pool(2) as pool:
+                for index in range(10**9):
+                    pool.apply(load, (index,))
+    """
+    ran = run(source, "--max-seconds=3")
+    assert ran.returncode == 1, ran.output
+    assert ran.cause.startswith("In the child process")
+    assert "SEEN → list" in ran.cause and "train.py:5" in ran.cause
