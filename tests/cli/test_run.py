@@ -281,8 +281,9 @@ def test_what_is_not_a_verdict_has_a_status_of_its_own(run, words, status, messa
 
 
 def test_a_module_beside_the_script_hides_the_standard_librarys(run, tmp_path):
-    (tmp_path / "platform.py").write_text("NAME = 'mine'")
-    assert run("\nimport platform\nprint(platform.NAME)").stdout.startswith("mine\n")
+    write(tmp_path, "\nNAME = 'mine'", "job/platform.py")
+    write(tmp_path, "\nimport platform\nprint(platform.NAME)", "job/train.py")
+    assert run("", words=["job/train.py"]).stdout.startswith("mine\n")
 
 
 def test_a_search_that_fails_says_why(run, tmp_path):
