@@ -157,7 +157,9 @@ class Buffers:
         """As `decide.decide`, of the growth that no capacity accounts for."""
         net = self.net
         judgement = decide(net, final)
-        if judgement and judgement.doubt == "noise" and judgement.culprit in net.memory:
+        # TensorFlow's pool adds to its index in one lump for each new region.
+        scatter = ("noise", "lumps") if any(h.last.pooled for h in self.filling) else ("noise",)
+        if judgement and judgement.doubt in scatter and judgement.culprit in net.memory:
             judgement = self._beyond_work_in_progress(judgement)
         if net is self.raw:
             return judgement
