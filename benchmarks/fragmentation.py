@@ -31,7 +31,9 @@ def run(steps):
     images = tf.data.Dataset.from_tensor_slices(jpegs(224)).repeat()
     images = images.map(lambda image: tf.io.decode_jpeg(image, 3), tf.data.AUTOTUNE)
     cells = []
-    for step, _ in enumerate(images.shuffle(10_000).batch(32).prefetch(2).take(steps + 1)):
+    for step, _ in zip(
+        range(steps + 1), images.shuffle(10_000).batch(32).prefetch(2), strict=False
+    ):
         time.sleep(STEP_SECONDS)
         if step == 0:
             began = time.process_time()
@@ -43,7 +45,7 @@ def run(steps):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", nargs="*", metavar="SETTING", help=", ".join(SETTINGS))
-    parser.add_argument("--steps", type=int, default=2400)
+    parser.add_argument("--steps", type=int, default=1600)
     parser.add_argument("--here", action="store_true", help="run once, in this process")
     arguments = parser.parse_args()
     if arguments.here:

@@ -191,7 +191,8 @@ class Evidence:
         grain = signal.grain
         if signal.is_resident:
             y, copied = without_one_off_drop(y), self._y(samples, "copied")[later_half(x) :]
-            grain += min(float(np.ptp(copied)), th.COPIED_BY_MALLOC)
+            if (trickle := float(np.ptp(copied))) <= th.COPIED_BY_MALLOC:
+                grain += 2 * trickle  # itself, and as much for the margin of a line through it
         return Trend(x, y, self.limit + self.budget.doubt, grain, signal.may_shrink, epoch)
 
     def _x(self, samples: list[Sample]) -> Array:

@@ -276,7 +276,7 @@ def test_a_failure_gives_the_rate_the_signals_and_the_next_step(run):
 @pytest.mark.parametrize(
     "advice",
     [
-        "fragmentation: RSS grows .* MALLOC_ARENA_MAX",
+        "fragmentation: RSS grows .* MALLOC_MMAP_THRESHOLD_=16384",
         "inconclusive: too much noise to tell: .* steps_per_epoch",
         "bounded: memory grows 5.* within each epoch",
         "flat: each garbage collection frees about",
