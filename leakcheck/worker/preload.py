@@ -4,7 +4,6 @@ The worker does not see the library until it imports it. At that moment the gate
 import would have gone the same way, and asks for another worker if not.
 """
 
-import contextlib
 import gc
 import importlib
 import importlib.machinery
@@ -17,6 +16,7 @@ from types import ModuleType
 from typing import Any, Dict, List, NamedTuple, Optional
 
 from leakcheck.protocol import FAMILY_OF, Channel, Importing, lasting_variables, preloadable
+from leakcheck.worker import proc
 from leakcheck.worker.children import without_our_variables
 
 # Arrow's allocator starts this thread at import, and works on without it after a fork.
@@ -83,11 +83,9 @@ def is_safe_to_fork() -> bool:
 
 
 def _other_threads() -> List[str]:
-    names = []
-    for task in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
-        with contextlib.suppress(OSError), open(f"/proc/self/task/{task}/comm") as name:
-            names.append(name.read().strip())
-    return names
+    tasks = set(proc.entries("self", "task")) - {str(os.getpid())}
+    names = (proc.read("self", f"task/{task}/comm") for task in tasks)
+    return [name.decode(errors="replace").strip() for name in names if name]
 
 
 class ImportGate:

@@ -82,6 +82,12 @@ def stat_fields(pid: Pid, name: str = "stat") -> List[bytes]:
     return read(pid, name).rpartition(b") ")[2].split()
 
 
+def parents() -> Dict[int, int]:
+    """Of every process, by its pid."""
+    rows = {int(name): stat_fields(name) for name in listdir("/proc") if name.isdigit()}
+    return {pid: int(fields[1]) for pid, fields in rows.items() if fields}
+
+
 def is_fork_without_exec(pid: Pid) -> bool:
     fields = stat_fields(pid)
     return bool(fields and int(fields[6]) & _PF_FORKNOEXEC)

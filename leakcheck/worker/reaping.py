@@ -7,6 +7,8 @@ import signal
 import time
 from typing import Callable, List
 
+from leakcheck.worker import proc
+
 # multiprocessing's, joblib's and PyTorch's helpers, by their command lines. Each removes semaphores
 # and shared memory, which outlive a process, once all the processes that used it have gone.
 _CLEANER = re.compile(rb"\.(resource|semaphore)_tracker import main|/torch_shm_manager\0")
@@ -33,15 +35,8 @@ def end_descendants(group: int, reap: Callable[[], object]) -> None:
 
 
 def _is_cleaner(pid: int) -> bool:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as command:
-        return bool(_CLEANER.search(command.read()))
-    return False
+    return bool(_CLEANER.search(proc.read(pid, "cmdline")))
 
 
 def _children() -> List[int]:
-    found = []
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(pid))
-    return found
+    return [pid for pid, parent in proc.parents().items() if parent == os.getpid()]

@@ -7,17 +7,16 @@ begins with that count and then its type's address, and in freed memory the coun
 import array
 import ctypes
 import itertools
-import re
 import struct
 import sys
 import time
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.protocol import Message
+from leakcheck.worker import proc
 from leakcheck.worker.probes.context import CannotProbeError
 from leakcheck.worker.probes.references import shortest_cycle, type_attribute
 
-_ANONYMOUS = re.compile(r"^([0-9a-f]+)-([0-9a-f]+) rw-p 0+ 00:00 0 *(?:\[heap\])?$", re.M)
 _PIECE_BYTES = 1 << 20
 _MOST_REFERENCES = 1 << 20  # more is not a count, but a pointer or data
 _SECONDS = 8.0  # reads about 2 GB
@@ -45,8 +44,8 @@ def _types() -> Dict[int, type]:
 
 
 def _pieces() -> Iterator[Tuple[int, memoryview]]:
-    with open("/proc/self/maps") as maps:
-        regions = [(int(a, 16), int(b, 16)) for a, b in _ANONYMOUS.findall(maps.read())]
+    writable = (each for each in proc.mappings("self") if each.mode == b"rw-p")
+    regions = [(each.start, each.end) for each in writable if each.name in (b"", b"[heap]")]
     buffer, empty = bytearray(_PIECE_BYTES), bytes(_PIECE_BYTES)
     own = ctypes.addressof(ctypes.c_char.from_buffer(buffer))
     # The buffer is in the heap too, and would show each piece a second time.

@@ -33,11 +33,7 @@ def _read(pid: proc.Pid, name: str) -> str:
 
 
 def descendants() -> List[int]:
-    parents = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        fields = proc.stat_fields(name)
-        if fields:
-            parents[int(name)] = int(fields[1])
+    parents = proc.parents()
     family = [os.getpid()]
     for member in family:
         family += [pid for pid, parent in parents.items() if parent == member]
