@@ -39,7 +39,7 @@ class Investigation:
         self.runs: list[dict[str, Any]] = []
         self.skipped: list[dict[str, str]] = []
         self.remarks: list[str] = []
-        self._rerun, self._allowed, self._began = rerun, allowed, time.monotonic()
+        self._rerun, self.allowed, self._began = rerun, allowed, time.monotonic()
 
     @property
     def seconds(self) -> float:
@@ -52,9 +52,9 @@ class Investigation:
 
     def run(self, title: str, settings: Settings, probe: Message | None = None) -> Run | None:
         """Runs the scenario again. None, with the reason noted, if it could not be run in time."""
-        too_late = f"the {self._allowed:g} s for explaining were used up (--leak-explain-seconds)"
+        too_late = f"the {self.allowed:g} s for explaining were used up (--leak-explain-seconds)"
         began = self.seconds
-        if began > _LAST_START * self._allowed:
+        if began > _LAST_START * self.allowed:
             self.skip(title, too_late)
             return None
         try:
@@ -66,7 +66,7 @@ class Investigation:
         # What goes wrong while the scenario winds down, after the probe, takes nothing from it.
         if any(finding["topic"] == "finished" for finding in run.findings):
             return run
-        if self.seconds >= self._allowed:
+        if self.seconds >= self.allowed:
             self.skip(title, too_late)
             return run if {each["topic"] for each in run.findings} - _NO_FINDINGS else None
         if run.fault:
@@ -77,7 +77,7 @@ class Investigation:
         """Runs one of the worker's probes, and records what it found or why it found nothing."""
         settings = replace(
             self.settings,
-            timeout=max(self.settings.timeout, self._allowed),
+            timeout=max(self.settings.timeout, self.allowed),
             max_memory=self.settings.max_memory and self.settings.max_memory + _PROBES_OWN_MEMORY,
         )
         run = self.run(title, settings, {"name": name})
@@ -96,7 +96,7 @@ class Investigation:
         self.findings.record(found)
 
     def _stop_if_late(self, run: Run) -> None:
-        if self.seconds >= self._allowed:
+        if self.seconds >= self.allowed:
             run.close()
 
     def _plan(self) -> Message:
@@ -115,7 +115,7 @@ class Investigation:
         if result.verdict != "over_budget" and self.total > 0:
             window = min(window, max(int(_WINDOW_BYTES / self.total), 4))
         # Further time goes mostly to further probes, or a slow machine would gain nothing by it.
-        minutes = self._allowed / 60
+        minutes = self.allowed / 60
         least, most = (seconds * min(minutes, minutes**0.5) for seconds in _WINDOW_SECONDS)
         step, block = (result.seconds or 0) / (result.iterations or 1), exceeded_block(result)
         return {
@@ -126,7 +126,7 @@ class Investigation:
             "window": max(window, 1),
             "near_peak": _NEAR_PEAK * self.total,
             "seconds": min(max(_WINDOW_STEPS * step, least), most),
-            "census_seconds": _CENSUS * self._allowed,
+            "census_seconds": _CENSUS * self.allowed,
             "block": block and block["name"],
         }
 

@@ -10,7 +10,7 @@ from leakcheck.units import Rate, format_size
 from leakcheck.worker.buffers.stages import Stage as Stage
 from leakcheck.worker.buffers.stages import label
 
-_PREFIX_SECONDS = 3.0
+_PREFIX_TIME = 1 / 20  # of the time allowed, since a search takes several runs
 _PREFIX_SHARE = 0.3  # of the growth, for a prefix to count as leaking
 _MOST_SHARE = 2.0  # far more than the whole scenario lost is a buffer, filling in so short a run
 _ONE_FOR_ONE = ("map", "batch", "prefetch", "shuffle", "cache", "repeat", "take", "skip", "zip")
@@ -94,7 +94,7 @@ def _growth_of_prefix(
     settings = replace(
         investigation.settings,
         max_slope=Rate(max(_PREFIX_SHARE * investigation.total / elements, _LEAST_BYTES)),
-        max_seconds=_PREFIX_SECONDS,
+        max_seconds=_PREFIX_TIME * investigation.allowed,
         signals=("heap", "rss"),
         expect="leak",
         leaks_on=(),
@@ -110,6 +110,8 @@ def _growth_of_prefix(
         return result.slope
     if result and result.verdict in ("flat", "bounded", "fragmentation"):
         return 0
+    if result and result.interval and result.interval[1] * elements < investigation.total / 2:
+        return 0  # too noisy to be called level, but clearly without this leak
     if run and not run.fault:
-        investigation.skip(title, f"{_PREFIX_SECONDS:g} s were too few to tell")
+        investigation.skip(title, f"{settings.seconds:g} s were too few to tell")
     return None
