@@ -1,6 +1,6 @@
 """Takes what buffers with a capacity hold out of the samples, so that only the rest is judged."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -34,12 +34,6 @@ def _is_level(evidence: Evidence) -> bool:
     return len(evidence.judged) < th.FEWEST_SAMPLES or all(
         trend.is_settled for trend in evidence.memory.values()
     )
-
-
-def _in_use(sample: Sample) -> float:
-    """Resident bytes without malloc's free space, where that can be told."""
-    values = sample.values
-    return values["heap"] + values["outside"] if "outside" in values else values["rss"]
 
 
 def _in_children(sample: Sample) -> float:
@@ -89,7 +83,7 @@ class Buffers:
     @property
     def level(self) -> float:
         """Above the loop's start, once those that are filling are full."""
-        grown = _in_use(self.raw.last) - _in_use(self.raw.samples[0])
+        grown = self.raw.last.in_use - self.raw.samples[0].in_use
         remaining = sum(holder.remaining for holder in self.filling)
         if not self._holes:
             return grown + remaining
@@ -237,12 +231,11 @@ class Buffers:
 
     def _grows_in_children(self) -> bool:
         """A survey cannot see there, and would itself copy pages that the worker shares."""
-        theirs = self._rise_since(self._middle, _in_children)
+        theirs = _in_children(self.raw.last) - _in_children(self.raw.sample_at(self._middle))
         return theirs > 0 and theirs > (1 - _MATTERS) * self._rise_since(self._middle)
 
-    def _rise_since(self, iteration: float, read: Callable[[Sample], float] = _in_use) -> float:
-        before = next(s for s in reversed(self.raw.samples) if s.iteration <= iteration)
-        return read(self.raw.last) - read(before)
+    def _rise_since(self, iteration: float) -> float:
+        return self.raw.last.in_use - self.raw.sample_at(iteration).in_use
 
     def _may_fill(self, holder: Holder) -> bool:
         first, last = holder.readings[0], holder.last

@@ -44,7 +44,7 @@ def garbage_to_acquit(evidence: Evidence) -> float | None:
     last = evidence.last
     if "heap" not in last.values:
         return None
-    middle = next(s for s in reversed(evidence.samples) if s.iteration <= last.iteration / 2)
+    middle = evidence.sample_at(last.iteration / 2)
     before, now = (s.values["heap"] - s.values.get("child_heap", 0) for s in (middle, last))
     if now - before <= max(evidence.limit * (last.iteration - middle.iteration), th.DRAINED_BYTES):
         return None

@@ -93,6 +93,10 @@ class Evidence:
         taken = [(b.elapsed - a.elapsed) / steps for a, b, steps in self._recent_strides]
         return max(median(taken or [0.0]), _QUICKEST_STEP)
 
+    def sample_at(self, iteration: float) -> Sample:
+        """The last one that was taken by then."""
+        return next(s for s in reversed(self.samples) if s.iteration <= iteration)
+
     def reach(self, seconds: float) -> float:
         """The iteration at which the run will be that many seconds old."""
         return self.last.iteration + (seconds - self.last.elapsed) / self.pace

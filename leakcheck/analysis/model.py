@@ -26,6 +26,12 @@ class Sample:
     holdings: tuple[Holding, ...] | None = None  # if there was a survey
     highest: float = 0.0  # that RSS has been since the sample before
 
+    @property
+    def in_use(self) -> float:
+        """Resident bytes without malloc's free space, where that can be told."""
+        values = self.values
+        return values["heap"] + values["outside"] if "outside" in values else values["rss"]
+
 
 @dataclass(frozen=True)
 class Mark:

@@ -14,15 +14,10 @@ def peak_doubt(samples: Sequence[Sample]) -> float:
     strides = [sample for sample in samples if sample.iteration > th.FIRST_STEPS]
     if not strides:
         return 0.0
-    excess = np.array([sample.highest - _live(sample) for sample in strides])
+    excess = np.array([sample.highest - sample.in_use for sample in strides])
     later = excess[[sample.iteration > samples[-1].iteration / 8 for sample in strides]]
     # malloc keeps the pages of the largest batch so far, so there only the records show chance.
     records = np.sort(np.diff(np.maximum.accumulate(excess)))
     records = records[records > th.LEAST_RECORD_BYTES]
     by_chance = records if len(records) >= th.RECORDS_BY_CHANCE else records[:-1]
     return max(th.PEAK_SIGMAS * scatter(later), float(by_chance.sum()))
-
-
-def _live(sample: Sample) -> float:
-    values = sample.values
-    return values["heap"] + values.get("outside", 0) if "heap" in values else values["rss"]

@@ -22,8 +22,7 @@ class Procedure:
         self._awaited: int | None = None  # the iteration to which the budget has been stretched
         self._search = PeriodSearch()
         self._backlog = Backlog()
-        self._held_back: tuple[Judgement, Thaw, bool] | None = None  # while there is a thaw
-        self._has_thawed = False
+        self._held_back: tuple[Judgement, Thaw, bool] | None = None  # for the run's one thaw
 
     @property
     def seconds(self) -> float:
@@ -44,7 +43,7 @@ class Procedure:
         final = is_last or self._is_over(buffers.net)
         judgement = buffers.decide(final)
         if judgement and (final or judgement.verdict == "leak" or not self._backlog.trial_stride):
-            may_be_ours = judgement.verdict in ("leak", "inconclusive") and not self._has_thawed
+            may_be_ours = judgement.verdict in ("leak", "inconclusive") and not self._held_back
             if may_be_ours and (enough := garbage_to_acquit(buffers.net)):
                 self._held_back = judgement, Thaw(enough), is_last
                 return Thaw(enough)
@@ -55,7 +54,6 @@ class Procedure:
         """If freezing may have caused the growth, the run so far was only a warm-up."""
         assert self._held_back is not None
         judgement, thaw, is_last = self._held_back
-        self._has_thawed = True
         if freed < thaw.enough:
             return judgement
         settings, last = self.budget.settings, self.samples[-1]
