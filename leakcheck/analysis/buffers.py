@@ -21,6 +21,8 @@ from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES
 # The first survey must come well before the judged half, and later than most scenarios pass.
 _FIRST_SURVEY_SHARE, _FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
 _FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
+# Bytes. The first survey itself keeps twice as much, and any cycles of the step that it interrupts.
+_WORTH_A_SURVEY = 16 * 1024
 _MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
 _MAIN_SHARE = 0.4  # of a leak, for a holder with no limit to be called its cause
 _OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
@@ -211,7 +213,7 @@ class Buffers:
         if not self._is_due() or _is_level(raw):
             return None
         if not self._surveyed:
-            return None if self._grows_in_children() else "all"
+            return "all" if self._has_moved() and not self._grows_in_children() else None
         matter = [holder for holder in self.holders if self._may_fill(holder)]
         if any(holder.last.keeps != IN_FLIGHT for holder in matter):
             return "all"
@@ -228,6 +230,14 @@ class Buffers:
             return last.iteration - settings.warmup >= _FIRST_SURVEY_SHARE_OF_FIXED_RUN * length
         is_far = self.raw.grown >= th.FAR_BYTES / 4 and self._rise_since(self._middle) > 0
         return is_far or last.elapsed >= _FIRST_SURVEY_SHARE * settings.seconds
+
+    def _has_moved(self) -> bool:
+        """After a stall a survey is due early, when a few stray bytes still look like a slope."""
+        later = [sample for sample in self.raw.samples if sample.iteration >= th.FIRST_STEPS]
+        return any(
+            np.ptp([sample.values.get(name, 0) for sample in later]) > _WORTH_A_SURVEY
+            for name in self.raw.memory
+        )
 
     def _grows_in_children(self) -> bool:
         """A survey cannot see there, and would itself copy pages that the worker shares."""

@@ -141,7 +141,7 @@ KEPT = []
 def test_marker_alone(tmp_path):
     KEPT.append(bytes(1000))
 
-@leak_options(iterations=300)
+@leak_options(iterations=1000)  # so many epochs that only their ends are compared
 def test_a_pool_each_epoch(leak):
     def epoch():
         with multiprocessing.get_context("fork").Pool(2) as pool:
