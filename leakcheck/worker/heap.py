@@ -12,6 +12,7 @@ from leakcheck.worker.allocators import Usage
 # string's or a small tuple's.
 _TYPICAL_OBJECT_BYTES = 48
 _ATTEMPTS = 3  # at a consistent reading; a thread that is always busy allows none
+_SHRUNK_BYTES = 64 * 1024  # glibc trims twice this at least; other mallocs move by a page or two
 
 
 class Heap:
@@ -30,8 +31,24 @@ class Heap:
             self.allocator.trim()
 
     def read(self, devices: bool = True) -> Dict[str, int]:
-        # First, before this reading has made objects of its own.
-        usage = self.allocator.usage() if self.allocator else None
+        for _ in range(_ATTEMPTS):
+            # First, before this reading has made objects of its own.
+            usage = self.allocator.usage() if self.allocator else None
+            counters = self._read_beside(usage)
+            if not (usage and self._has_shrunk(usage)):
+                break
+        device = frameworks.device_bytes() if devices else None
+        if device is not None:
+            counters["device"] = device
+        return counters
+
+    def _has_shrunk(self, since: Usage) -> bool:
+        """After a collection, the next free() can give back all that the garbage had taken."""
+        if not (self.allocator and self._space and _unlocated(self._space, since)):
+            return False
+        return self.allocator.usage().pooled < since.pooled - _SHRUNK_BYTES
+
+    def _read_beside(self, usage: Optional[Usage]) -> Dict[str, int]:
         objects, pools = _python_object_bytes(), frameworks.pool_bytes()
         counters = {"heap": usage.live + objects + pools} if usage else {}
         if self._space:
@@ -42,9 +59,6 @@ class Heap:
         elif usage:
             resident = importlib.import_module("psutil").Process().memory_info().rss
             counters.update(free=usage.free, outside=resident - counters["heap"])
-        device = frameworks.device_bytes() if devices else None
-        if device is not None:
-            counters["device"] = device
         return counters
 
 

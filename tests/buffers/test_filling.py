@@ -202,3 +202,20 @@ def test_a_bad_size_of_memory_is_refused(project):
     run = project.write(SCENARIOS).run("-o", "leak_memory=lots")
     assert run.status == pytest.ExitCode.USAGE_ERROR
     assert "leak_memory='lots': not a number" in run.output
+
+
+def test_a_level_loop_is_not_surveyed_after_a_stall(project):
+    """A survey would freeze the cycle of the step that it interrupts, and so add a level."""
+    project.write("""
+        @pytest.mark.parametrize("stall", [3, 20, 50])
+        def test_cycles(leak, stall):
+            odd_bytes = []
+            for index in leak.loop():
+                node = [bytes(240_000)]
+                node.append(node)
+                odd_bytes += [bytes(100)] * (index < 70)
+                if index == stall:
+                    time.sleep(0.7)
+    """)
+    run = project.run("-o", "leak_max_seconds=6")
+    assert [entry["verdict"] for entry in run.entries] == ["flat"] * 3

@@ -3,6 +3,7 @@
 import ctypes
 import ctypes.util
 import os
+import subprocess
 import sys
 
 import pytest
@@ -132,3 +133,32 @@ def test_old_glibcs_counter_agrees_with_the_new_one_beyond_4_gb():
     finally:
         for block in blocks:
             libc.free(block)
+
+
+SHRINKS_WHILE_READ = """
+import ctypes
+from leakcheck.worker.heap import Heap
+
+heap, libc = Heap(), ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+before, blocks = heap.read()["outside"], (ctypes.c_size_t * 500)()
+for at in range(500):
+    blocks[at] = ctypes.c_void_p(libc.malloc(100_000)).value
+    ctypes.memset(blocks[at], 1, 100_000)
+usage = heap.allocator.usage
+
+def usage_and_then_a_free():
+    found, heap.allocator.usage = usage(), usage
+    for block in blocks:
+        libc.free(ctypes.c_void_p(block))
+    heap.trim()
+    return found
+
+heap.allocator.usage = usage_and_then_a_free
+print(heap.read()["outside"] - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_heap_that_shrinks_while_it_is_read_moves_nothing_outside_it():
+    assert abs(int(subprocess.check_output([sys.executable, "-c", SHRINKS_WHILE_READ]))) < 1e6
