@@ -16,6 +16,7 @@ from leakcheck.settings import OptionError, Settings, parse_options
 from leakcheck.supervisor.listener import Listener
 from leakcheck.verdicts import FAILING
 from leakcheck.worker.leak import Leak
+from leakcheck.worker.messages import CLOSE, RESULT
 
 _NEEDS_A_TEST = ("env", "timeout", "expect", "leaks_on", "fixtures")
 
@@ -48,10 +49,10 @@ class Observed:
         """End the observer and return what it measured, unless an interrupt cut a message."""
         try:
             self.leak._close()
-            reply = self._channel.ask("result")
-            while "result" not in reply:
-                reply = self._channel.receive()
-            return Result.from_dict(reply["result"])
+            self._channel.send(CLOSE, None)
+            while (message := self._channel.receive()).kind != RESULT.name:
+                pass
+            return Result.from_dict(RESULT.body_of(message))
         except ChannelClosedError:
             return None
         finally:

@@ -9,27 +9,36 @@ import pickle
 import sys
 
 from leakcheck import policy
-from leakcheck.protocol import STOP, Channel, ChannelClosedError, Message, Progress
+from leakcheck.protocol import Channel, ChannelClosedError, Handlers, Progress
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.listener import readable
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.worker import messages
 
-_STOP: Message = dict(STOP)
+
+def _letting_go() -> Handlers:
+    """Replies that measure nothing, and let the caller's loop or block end."""
+    handlers = Handlers()
+    handlers.add(messages.PAUSE, lambda _: None)
+    handlers.add(messages.SAMPLE, lambda _: messages.STOP)
+    handlers.add(messages.BLOCK, lambda _: 0)
+    handlers.add(messages.BLOCK_END, lambda _: messages.PASSED)
+    return handlers
 
 
 def _serve(channel: Channel, monitor: ScriptMonitor) -> None:
-    stopped = False
+    monitor.handlers.add(
+        messages.CLOSE, lambda _: channel.send(messages.RESULT, monitor.result().to_dict())
+    )
+    letting_go, stopped = _letting_go(), False
     while True:
         message = channel.receive() if readable([channel], monitor.guard.poll_seconds) else None
-        kind = message and message["kind"]
-        reply = _STOP
         try:
-            if kind == "result":
-                reply = {"result": monitor.result().to_dict()}
-            elif message and not (stopped and kind in ("pause", "sample", "block", "block_end")):
-                reply = monitor.answer(message) or {}
-            elif not stopped:
+            if message and not (stopped and letting_go.knows(message)):
+                monitor.handlers.serve(channel, message)
+                continue
+            if not stopped:
                 monitor.guard.poll()
         except (HangError, TaskFloodError):
             pass  # the caller may be sitting in a debugger, and is not ours to kill
@@ -38,7 +47,7 @@ def _serve(channel: Channel, monitor: ScriptMonitor) -> None:
             monitor.stop_runaway()
             monitor.guard.interrupt()
         if message:
-            channel.send("reply", **reply)
+            letting_go.serve(channel, message)
 
 
 def main() -> None:

@@ -3,11 +3,10 @@
 from leakcheck import verdicts
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget
-from leakcheck.protocol import Message
 from leakcheck.report import baseline, message, notes
 from leakcheck.result import Result
 from leakcheck.settings import Settings
-from leakcheck.supervisor.policy import PASSED
+from leakcheck.worker.messages import PASSED, Ending
 
 instrument_notes = notes.on_instruments
 
@@ -16,9 +15,9 @@ def loop_notes(result: Result, judgement: Judgement, budget: Budget) -> list[str
     return [*notes.on_judgement(result, judgement, budget), *notes.on_coverage(result, budget)]
 
 
-def ending(result: Result, settings: Settings) -> Message:
-    """At most one of `leak_error` and `failure`. A fault is never excused as a known leak."""
-    end = dict(PASSED)
+def ending(result: Result, settings: Settings) -> Ending:
+    """A fault is never excused as a known leak."""
+    end = PASSED.copy()
     worse = list(baseline.regressions(result, settings.baseline)) if settings.baseline else []
     if worse:
         return end | {"leak_error": "\n".join([*worse, message.describe(result)])}

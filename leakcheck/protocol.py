@@ -1,23 +1,45 @@
-"""What passes between the supervisor and the processes that it starts. Runs on Python 3.6.
+"""How messages pass between the supervisor and the processes that it starts. Runs on Python 3.6.
 
-A message is one line of JSON with a `kind`. It travels over a socket of its own, because a
-scenario may close or flood its standard streams. The fields of each kind are declared here, and
-both ends use that declaration, so that mypy compares them.
+A message is one line of JSON. It travels over a socket of its own, because a scenario may close or
+flood its standard streams. Each `Kind` declares the types of its body and its reply, and both ends
+use that declaration, so that mypy compares them.
 """
 
 import mmap
 import signal
 import socket
+import sys
 import threading
 from json import dumps, loads  # bound now, in case a scenario mocks them
-from typing import TYPE_CHECKING, Any, Dict, List, Mapping, Optional, Sequence, Tuple, Union
+from typing import (
+    Any,
+    Callable,
+    Dict,
+    Generic,
+    List,
+    Mapping,
+    NamedTuple,
+    Optional,
+    Tuple,
+    Type,
+    TypeVar,
+    Union,
+    cast,
+)
 
-if TYPE_CHECKING:
-    from typing import TypedDict
+if sys.version_info >= (3, 8):
+    from typing import TypedDict as TypedDict
 else:
-    TypedDict = dict  # Python 3.6 has none, and a message is only a dict once the program runs
 
-Message = Dict[str, Any]
+    class TypedDict(dict):
+        """Once the program runs, a body is only a dict."""
+
+        def __init_subclass__(cls, total: bool = True) -> None:
+            pass
+
+
+Body = TypeVar("Body")
+Reply = TypeVar("Reply")
 
 # Far above any report with a traceback, far below what would hurt the supervisor.
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
@@ -43,154 +65,6 @@ class Endpoint(TypedDict):
     token: str
 
 
-class Launch(TypedDict):
-    """What a launcher reads on its standard input."""
-
-    endpoint: Endpoint
-    folder: str
-    sys_path: List[str]
-    library: Optional[str]  # to import before any worker is forked
-    import_environment: Dict[str, str]
-
-
-class Request(TypedDict):
-    """The test that a worker is to run."""
-
-    path: str
-    names: Optional[List[str]]  # the test's place in the file; None lists the file's tests
-    args: List[str]
-    cwd: str
-    markers: List[str]
-    options: Dict[str, Any]  # these replace the worker's own
-    host_options: Dict[str, Any]  # these stand in where it has none
-    host_ini: Dict[str, Any]  # and these for its ini keys
-    host_flags: Dict[str, str]  # the option that each flag sets
-    probe: Optional[Message]
-
-
-class Start(Request):
-    """Kind "start", to a launcher: the request, and the worker's surroundings."""
-
-    environment: Dict[str, str]
-    sys_path: List[str]
-    run_folder: str
-    folder: str
-    tmpdir: str  # the same folder, by a short path
-    endpoint: Endpoint
-
-
-class Packages(TypedDict):
-    """What the worker runs on."""
-
-    python: str
-    platform: str
-    installed: Dict[str, str]
-    imported: List[str]
-
-
-class Importing(TypedDict):
-    """Kind "importing": the scenario is about to import a slow library."""
-
-    library: str
-    environment: Dict[str, str]
-    via: List[str]  # the packages whose code led to the import
-    stale: bool  # the launcher's copy was imported under other conditions
-
-
-class Report(TypedDict):
-    """Kind "report": pytest's report of one stage."""
-
-    when: str
-    outcome: Any
-    text: str
-    structured: Optional[Message]  # as pytest serialises it, unless that is too long
-    wasxfail: Optional[str]
-    sections: List[Tuple[str, str]]
-    user_properties: List[Tuple[str, object]]
-
-
-class Warned(TypedDict):
-    """Kind "warning": one that the test raised."""
-
-    text: str
-    category: str
-    filename: str
-    lineno: int
-
-
-class ListedMark(TypedDict):
-    name: str
-    args: List[Any]
-    kwargs: Dict[str, Any]
-
-
-class ListedTest(TypedDict):
-    """One of the `items` of kind "collected"."""
-
-    names: List[str]
-    line: Optional[int]
-    marks: List[ListedMark]
-
-
-class InputFacts(TypedDict):
-    """What the loop's iterable tells of its epochs."""
-
-    may_end: bool
-    length: int  # 0 if it is not known
-    dataset_ends: int
-
-
-class Counted(TypedDict):
-    """What only the worker can read of its own memory."""
-
-    epochs: int
-    counters: Mapping[str, float]
-    tracked: Dict[str, float]
-
-
-class Sampled(Counted):
-    """Kind "sample": the loop has paused, and waits for `Orders`."""
-
-    iteration: int
-    seconds: float
-    epoch_end: bool
-    is_last: bool
-    input: InputFacts
-    has_accelerator: bool
-    drained: int
-    holdings: Optional[Sequence[Sequence[Any]]]
-
-
-class Orders(TypedDict):
-    """The reply to a sample: how far the loop runs, and what it reads on the way."""
-
-    stop: bool
-    pause_at: int
-    pause_at_epoch_end: int
-    searches: bool  # for a period, with a reading after each iteration
-    reads_heap: bool
-    reading_waits: bool
-    weighs_wait: bool
-    thaws: bool  # and then asks again
-    survey: Optional[str]
-    stages: bool
-
-
-# Whoever stops a loop starts from this, so that no field is missing.
-STOP: Orders = {
-    "stop": True,
-    "pause_at": 0,
-    "pause_at_epoch_end": 0,
-    "searches": False,
-    "reads_heap": False,
-    "reading_waits": False,
-    "weighs_wait": False,
-    "thaws": False,
-    "survey": None,
-    "stages": False,
-}
-
-
 class ProtocolError(Exception):
     """The bytes received are not messages."""
 
@@ -201,6 +75,26 @@ class ChannelClosedError(Exception):
 
 class ScenarioError(Exception):
     """The scenario used the `leak` object in a way that cannot be measured."""
+
+
+class Message(NamedTuple):
+    kind: str
+    body: object
+    awaits_reply: bool = False
+
+
+class Kind(Generic[Body, Reply]):
+    """JSON makes a list of a tuple, so whoever receives a named one must name it again."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def body_of(self, message: Message) -> Body:
+        return cast(Body, message.body)
+
+
+_REPLY = Kind[Any, None]("reply")
+_REFUSAL = Kind[str, None]("refusal")
 
 
 def encode(message: Message) -> bytes:
@@ -225,12 +119,12 @@ class Decoder:
     @staticmethod
     def _parse(line: bytearray) -> Message:
         try:
-            message = loads(line.decode("ascii"))
-        except (ValueError, RecursionError):
-            message = None
-        if not isinstance(message, dict) or not isinstance(message.get("kind"), str):
+            kind, body, awaits_reply = loads(line.decode("ascii"))
+        except (ValueError, TypeError, RecursionError):
+            kind = awaits_reply = None
+        if not (isinstance(kind, str) and isinstance(awaits_reply, bool)):
             raise ProtocolError(f"not a message: {bytes(line[:60])!r}")
-        return message
+        return Message(kind, body, awaits_reply)
 
 
 class Channel:
@@ -261,10 +155,10 @@ class Channel:
     def has_message(self) -> bool:
         return bool(self._received)
 
-    def send(self, kind: str, **fields: Any) -> None:
+    def send(self, kind: Kind[Body, Any], body: Body, awaits_reply: bool = False) -> None:
         try:
             with self._turn:
-                self._socket.sendall(encode(dict(fields, kind=kind)))
+                self._socket.sendall(encode(Message(kind.name, body, awaits_reply)))
         except OSError as error:
             raise ChannelClosedError(str(error)) from None
 
@@ -283,13 +177,43 @@ class Channel:
             self.read_available()
         return self._received.pop(0)
 
-    def ask(self, kind: str, **fields: Any) -> Message:
+    def ask(self, kind: Kind[Body, Reply], body: Body) -> Reply:
+        __tracebackhide__ = True
         with self._turn:
-            self.send(kind, **fields)
-            return self.receive()
+            self.send(kind, body, awaits_reply=True)
+            answer = self.receive()
+        if answer.kind == _REFUSAL.name:
+            raise ScenarioError(answer.body)
+        return cast(Reply, answer.body)
+
+    def reply(self, kind: Kind[Any, Reply], reply: Reply) -> None:
+        self.send(_REPLY, reply)
 
     def close(self) -> None:
         self._socket.close()
+
+
+class Handlers:
+    """A function for each kind of message. The other end is told of the errors in `refusals`."""
+
+    def __init__(self, *refusals: Type[Exception]) -> None:
+        self._refusals = refusals
+        self._by_name: Dict[str, Callable[[Any], object]] = {}
+
+    def add(self, kind: Kind[Body, Reply], handler: Callable[[Body], Reply]) -> None:
+        self._by_name[kind.name] = handler
+
+    def knows(self, message: Message) -> bool:
+        return message.kind in self._by_name
+
+    def serve(self, channel: Channel, message: Message) -> None:
+        try:
+            reply = self._by_name[message.kind](message.body) if self.knows(message) else None
+        except self._refusals as error:
+            channel.send(_REFUSAL, str(error))
+            return
+        if message.awaits_reply:
+            channel.send(_REPLY, reply)
 
 
 class Progress:

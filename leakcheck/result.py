@@ -74,6 +74,42 @@ class Environment(TypedDict):
     packages: dict[str, str]
 
 
+class EvidenceRow(TypedDict):
+    text: str
+    bytes: Number | None
+    share: Number | None
+
+
+class EvidenceTable(TypedDict):
+    title: str
+    rows: list[EvidenceRow]
+
+
+class Skipped(TypedDict):
+    probe: str
+    reason: str
+
+
+class ProbeRun(TypedDict):
+    probe: str
+    seconds: Number
+
+
+class _Summary(TypedDict):
+    summary: str
+
+
+class Explained(_Summary, total=False):
+    advice: str | None
+    bytes: Number  # that were to be accounted for
+    per_iteration: bool
+    evidence: list[EvidenceTable]
+    remarks: list[str]
+    skipped: list[Skipped]
+    seconds: Number
+    runs: list[ProbeRun]
+
+
 @dataclass
 class Result:
     id: str
@@ -115,7 +151,7 @@ class Result:
     source: str | None = None
     message: str | None = None  # why it failed or was skipped
     notes: list[str] = field(default_factory=list)
-    explanation: dict[str, Any] | None = None
+    explanation: Explained | None = None
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

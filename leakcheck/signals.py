@@ -25,6 +25,9 @@ class Signal:
     # Whether a sample may lack it, because there is nothing of the kind. These rows came after the
     # first release, so a `leak.track` may have the same name, and then takes the row's place.
     is_optional: bool = False
+    # The file in supervisor/readers/ whose `read(process)` is summed over the process tree. Without
+    # one it comes from the worker's counters, or from reading the tree as a whole.
+    reader: str | None = None
     caption: str = ""  # shown beside its curve, where its name is not enough
 
 
@@ -106,8 +109,8 @@ TABLE = {
         DEVICE,
         VIRTUAL,
         Signal("children", "count", "children"),
-        Signal("threads", "count", "threads"),
-        Signal("fds", "count", "fds"),
+        Signal("threads", "count", "threads", reader="threads"),
+        Signal("fds", "count", "fds", reader="descriptors"),
         Signal("mappings", "count", "mappings"),
     )
 }

@@ -10,6 +10,7 @@ from leakcheck.units import format_size
 from leakcheck.worker.buffers import slices
 from leakcheck.worker.buffers.stages import AUTOTUNE, ENDLESS, Stage, label
 from leakcheck.worker.buffers.tf_data import added_prefetch, cost_of
+from leakcheck.worker.buffers.traced import Inner
 
 _ENOUGH_PREFETCH = 2  # one for the consumer to take, and one being made
 _ENOUGH_READ_BUFFER = 1024 * 1024
@@ -85,14 +86,14 @@ def upstream(stages: list[Stage], index: int) -> set[int]:
 class _Stage:
     def __init__(self, stages: list[Stage], index: int) -> None:
         self.stages, self.index, self.stage = stages, index, stages[index]
-        self.name, self.element = label(self.stage), self.stage["element"]
+        self.name, self.element = label(self.stage), self.stage["element"] or 0.0
         self.live = self.stage.get("live")
 
     def row(self) -> Row:
         stage = self.stage
         if stage["inner"] and stage["name"] != "from_generator":
-            row = self._nested()
-        elif self.element is None:
+            row = self._nested(stage["inner"])
+        elif stage["element"] is None:
             why = f": reading one failed with {stage['error']}" if "error" in stage else ""
             holds = stage["name"] in _RULES or stage["num_parallel_calls"]
             row = Row(self.name, f"has elements of unknown size{why}", None if holds else 0.0)
@@ -110,7 +111,7 @@ class _Stage:
         return (("element", "elements"), ("batch", "batches"))[is_batched][count != 1]
 
     def _each(self) -> float:
-        return cost_of(self.stages, self.index, self.element or 0).bytes
+        return cost_of(self.stages, self.index, self.element).bytes
 
     def _holds(self, count: int, remark: str = "") -> Row:
         size, data = count * self._each() * self._pinning(), count * self.element
@@ -216,7 +217,7 @@ class _Stage:
             row = self._holds(cores)
             chose = f"chose {self._chosen('parallelism', cores)} and " * bool(self.live)
             return replace(row, text=f"{row.text}; AUTOTUNE {chose}may take one for each core")
-        count = (not is_fused and calls) or (self.live and self.live["count"])
+        count = (not is_fused and calls) or (self.live["count"] if self.live else 0)
         if count:
             return self._holds(count)
         return Row(self.name, f"passes on {self.noun()} of {format_size(self.element)}")
@@ -232,10 +233,10 @@ class _Stage:
         ready = 2 * stage["block_length"] + 1 if ready == AUTOTUNE else ready or 0
         return min(opened, stage["sources"]) if stage.get("sources", 0) > 0 else opened, ready
 
-    def _nested(self) -> Row:
-        inner, element = self.stage["inner"], self.element or 0
+    def _nested(self, inner: Inner) -> Row:
+        element = self.element
         opened, ready = self._open_inputs()
-        parts = list(self._inner_parts(opened))
+        parts = list(self._inner_parts(inner, opened))
         if ready and element:
             size = opened * ready * self._each()
             parts.append(
@@ -250,8 +251,8 @@ class _Stage:
         best = max(parts, key=lambda part: part.saving)
         return replace(best, stage=self.name, text=text, full=total if is_known else None)
 
-    def _inner_parts(self, opened: int) -> Iterator[Row]:
-        inner = self.stage["inner"]
+    def _inner_parts(self, inner: Inner, opened: int) -> Iterator[Row]:
+        size: float
         if size := inner["read_buffer"]:
             file = self.stage.get("file_bytes") or math.inf
             # A buffer is a string, which gives back half of its room if it needs less than that.
@@ -264,7 +265,7 @@ class _Stage:
             change = f"buffer_size={_ENOUGH_READ_BUFFER}: it is in bytes, and for each open file"
             yield Row("", text, opened * size, change=change, saving=saving)
         for buffer in inner["buffers"]:
-            count, each = max(buffer["size"] or 1, 1), buffer["element"] or self.element or 0
+            count, each = max(buffer["size"] or 1, 1), buffer["element"] or self.element
             name = f"{buffer['name']}({count})"
             text = f"{opened} inner {name} buffers × {count:,} × {format_size(each)}"
             change = f"move {name} behind the interleave, or lower cycle_length"

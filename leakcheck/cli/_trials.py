@@ -2,7 +2,6 @@
 
 import argparse
 import difflib
-import json
 import os
 import re
 import signal
@@ -11,7 +10,6 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -21,6 +19,8 @@ from leakcheck.cli._output import progress
 from leakcheck.environments import UnavailableError, interpreters, prepare, uv
 from leakcheck.environments.releases import Catalogue, Release
 from leakcheck.environments.requirements import parse_all
+from leakcheck.report import json_file
+from leakcheck.result import Result
 from leakcheck.units import format_size
 
 _LATEST = "latest"
@@ -43,7 +43,7 @@ class NoScenarioError(InputError):
 class Trial:
     release: Release
     python: str | None = None  # None if nothing could be run
-    results: list[dict[str, Any]] = field(default_factory=list)  # entries of --leak-json
+    results: list[Result] = field(default_factory=list)
     problem: str | None = None  # why there are no results
     attempted: bool = True  # False where its list of files already showed that it could not run
 
@@ -155,11 +155,11 @@ def refuse_output_flags(words: list[str]) -> None:
             raise InputError(f"{flag} is for one release: give it to pytest, with --leak-with")
 
 
-def measure(result: dict[str, Any]) -> str:
+def measure(result: Result) -> str:
     """The figure behind a verdict: the slope of a loop, or else the peak of a block."""
-    if result.get("slope") is not None and result["verdict"] != "over_budget":
-        return f"{format_size(result['slope'], signed=True)}/it"
-    return "" if result.get("peak") is None else f"peak {format_size(result['peak'])}"
+    if result.slope is not None and result.verdict != "over_budget":
+        return f"{format_size(result.slope, signed=True)}/it"
+    return "" if result.peak is None else f"peak {format_size(result.peak)}"
 
 
 def one_line(reason: str) -> str:
@@ -181,12 +181,12 @@ def _read_package(text: str) -> Requirement:
     return package
 
 
-def run_pytest(arguments: list[str], python: str) -> tuple[list[dict[str, Any]], str | None]:
+def run_pytest(arguments: list[str], python: str) -> tuple[list[Result], str | None]:
     with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:
         report = Path(folder, "results.json")
         command = [python, "-m", "pytest", "-q", *arguments, f"--leak-json={report}"]
         status, output = _finish([*command, "--color=no"])
-        results = json.loads(report.read_bytes())["results"] if report.exists() else []
+        results = json_file.parse(json_file.read(report)) if report.exists() else []
     if results:
         return results, None
     if status == _USAGE_ERROR and "\nE " not in output:  # with a traceback, an import failed
@@ -207,17 +207,17 @@ def _is_script(nodeid: str) -> bool:
     return not (_USES_PYTEST.search(source) or (is_collected and b"def test" in source))
 
 
-def _run_script(arguments: list[str]) -> tuple[list[dict[str, Any]], str | None]:
+def _run_script(arguments: list[str]) -> tuple[list[Result], str | None]:
     with tempfile.TemporaryDirectory(prefix="leakcheck-") as folder:
         report = Path(folder, "results.json")
         command = [sys.executable, "-m", "leakcheck", "run", f"--json={report}", *arguments]
         status, output = _finish(command)
         if not report.exists():
             raise InputError(output.strip())
-        results = json.loads(report.read_bytes())["results"]
+        results = json_file.parse(json_file.read(report))
     # A traceback gives its cause last, and then comes our own line.
     lines = output.partition("leakcheck run:")[0].strip().splitlines()
-    if status == _SCRIPT_FAILED and not results[0]["verdict"] and lines:
+    if status == _SCRIPT_FAILED and not results[0].verdict and lines:
         return [], lines[-1]
     return results, None
 

@@ -1,7 +1,6 @@
 """Find the two neighbouring releases of a package between which a scenario's verdict changes."""
 
 import argparse
-from typing import Any
 
 from leakcheck import verdicts
 from leakcheck.cli import _trials
@@ -10,6 +9,7 @@ from leakcheck.cli._search import Bracket, search
 from leakcheck.cli._trials import InputError, Trial, Trials, one_line
 from leakcheck.environments import UnavailableError
 from leakcheck.environments.releases import Release
+from leakcheck.result import Result
 
 PASSES_ARGUMENTS_ON = True
 
@@ -78,25 +78,25 @@ def _try(trials: Trials, release: Release) -> Trial:
     if len(trial.results) > 1:
         raise InputError(
             f"{len(trial.results)} scenarios were selected; name one, such as "
-            f"{trial.results[0]['id']}, or use `leakcheck matrix`"
+            f"{trial.results[0].id}, or use `leakcheck matrix`"
         )
     progress(f"  {'  '.join(filter(None, _row(trial)[2:]))}")
     return trial
 
 
-def _result(trial: Trial) -> dict[str, Any]:
-    return trial.results[0] if trial.results else {}
+def _result(trial: Trial) -> Result:
+    return trial.results[0] if trial.results else Result("")
 
 
 def _verdict(trial: Trial) -> str:
-    return _result(trial).get("verdict") or "untested"
+    return _result(trial).verdict or "untested"
 
 
 def _row(trial: Trial) -> list[str]:
     result = _result(trial)
     notes = ["yanked"] if trial.release.yanked else []
-    if not result.get("verdict"):
-        notes.append(one_line(trial.problem or result["message"] or result["outcome"]))
+    if not result.verdict:
+        notes.append(one_line(trial.problem or result.message or result.outcome or ""))
     version, python = str(trial.release.version), trial.python or ""
     return [version, python, _verdict(trial), _trials.measure(result), "; ".join(notes)]
 

@@ -1,12 +1,12 @@
 """Run scenarios on each of a list of releases, and show one table."""
 
 import argparse
-from typing import Any
 
 from leakcheck.cli import _trials
 from leakcheck.cli._output import CANNOT_RUN, progress, refuse, table
 from leakcheck.cli._trials import InputError, Trial, Trials, one_line
 from leakcheck.environments import UnavailableError
+from leakcheck.result import Result
 
 PASSES_ARGUMENTS_ON = True
 
@@ -37,12 +37,12 @@ def run(arguments: argparse.Namespace) -> int:
     finally:
         if tried:  # also after Ctrl-C: these took minutes
             print(_report(arguments.package, tried), flush=True)
-    each_has_a_verdict = all(any(each["verdict"] for each in trial.results) for trial in tried)
+    each_has_a_verdict = all(any(each.verdict for each in trial.results) for trial in tried)
     return 0 if each_has_a_verdict else CANNOT_RUN
 
 
 def _report(package: str, tried: list[Trial]) -> str:
-    columns = [{result["id"]: result for result in trial.results} for trial in tried]
+    columns = [{result.id: result for result in trial.results} for trial in tried]
     scenarios = dict.fromkeys(scenario for column in columns for scenario in column)
     rows = [
         [package, *(str(trial.release.version) for trial in tried)],
@@ -53,10 +53,10 @@ def _report(package: str, tried: list[Trial]) -> str:
     return "\n\n".join(filter(None, [table(rows), "\n".join(reasons)]))
 
 
-def _cell(result: dict[str, Any] | None) -> str:
-    if result is None or not result["verdict"]:
+def _cell(result: Result | None) -> str:
+    if result is None or not result.verdict:
         return "untested"
-    return f"{result['verdict']} {_trials.measure(result)}".strip()
+    return f"{result.verdict} {_trials.measure(result)}".strip()
 
 
 def _reasons(trial: Trial) -> list[str]:
@@ -64,7 +64,7 @@ def _reasons(trial: Trial) -> list[str]:
     if trial.problem:
         return [f"{version}: {one_line(trial.problem)}"]
     return [
-        f"{version}: {result['id']}: {one_line(result['message'] or result['outcome'])}"
+        f"{version}: {result.id}: {one_line(result.message or result.outcome or '')}"
         for result in trial.results
-        if not result["verdict"]
+        if not result.verdict
     ]

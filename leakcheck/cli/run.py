@@ -12,7 +12,6 @@ from leakcheck import explain, policy, verdicts
 from leakcheck.cli import _jobs, _programs
 from leakcheck.cli._output import progress, refuse
 from leakcheck.cli._status_line import StatusLine
-from leakcheck.protocol import Message
 from leakcheck.report import by_time, message
 from leakcheck.report.progress import describe_progress
 from leakcheck.result import Result
@@ -21,6 +20,7 @@ from leakcheck.supervisor.limits import free_memory
 from leakcheck.supervisor.program import Ran, run_program
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.watching import Ending, Terms
+from leakcheck.worker.findings import Found
 from leakcheck.worker.script.messages import Program
 
 _WHOLE_JOB_SHARE = 0.9  # of free memory: a real job may need most of it
@@ -85,7 +85,7 @@ def _program(arguments: argparse.Namespace) -> Program:
 def _follow(
     program: Program, python: str, variables: dict[str, str], terms: Terms, outputs: _jobs.Outputs
 ) -> Ran:
-    told: Message | None = None
+    told: Found | None = None
 
     def on_poll(monitor: ScriptMonitor) -> None:
         nonlocal told

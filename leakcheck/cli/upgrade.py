@@ -72,4 +72,4 @@ def _run_on_both(python: Path, selection: list[str]) -> tuple[list[Result], list
         there, problem = run_pytest(arguments, str(python))
     except InputError as error:
         there, problem = [], str(error)
-    return [*map(Result.from_dict, here)], [*map(Result.from_dict, there)], problem or ""
+    return here, there, problem or ""

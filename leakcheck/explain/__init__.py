@@ -1,12 +1,13 @@
 """From a failing result to its cause, by running the scenario again with probes."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from leakcheck.explain.explanation import render
-from leakcheck.explain.findings import Findings
-from leakcheck.result import Result
+from leakcheck.explain.findings import Findings, decoded
+from leakcheck.result import Explained, Result
 from leakcheck.settings import Settings
+from leakcheck.worker.findings import Found
 
 if TYPE_CHECKING:
     from leakcheck.explain.investigation import Rerun
@@ -18,7 +19,7 @@ _DEFAULT_SECONDS = 60.0
 
 def explain(
     result: Result, settings: Settings, rerun: "Rerun", seconds: float | None = None
-) -> dict[str, Any]:
+) -> Explained:
     # Imported late, so that a report which only renders an explanation does not load the probes.
     from leakcheck.explain import investigation, probes
 
@@ -30,17 +31,16 @@ def explain(
     return explanation.to_dict() | {"seconds": runs.seconds, "runs": runs.runs}
 
 
-def explain_findings(
-    result: Result, findings: dict[str, Any], collect: bool = True
-) -> dict[str, Any]:
+def explain_findings(result: Result, findings: Found, collect: bool = True) -> Explained:
     """The explanation for what a `HolderSearch` found in the run that gave `result`."""
     from leakcheck.explain import probes
 
     if result.verdict != "fragmentation":  # the search compares two iterations, and sees no peak
         result = replace(result, verdict="leak", signal=result.signal or "heap")
     found = Findings(result, collect)
+    findings = decoded(findings)
     found.record(findings)
     explanation = probes.interpret(found)
     if "error" in findings:
-        explanation.skipped.append({"probe": "the search", "reason": findings["error"]["reason"]})
+        explanation.skipped.append({"probe": "the search", "reason": findings["error"].reason})
     return explanation.to_dict() | {"seconds": 0.0, "runs": []}

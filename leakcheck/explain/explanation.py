@@ -4,13 +4,13 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import Any
 
-from leakcheck.explain.findings import Findings, Place
+from leakcheck.explain.findings import Findings
 from leakcheck.known.entries import Entry
-from leakcheck.result import Block, Result
+from leakcheck.result import Block, EvidenceRow, EvidenceTable, Explained, Result, Skipped
 from leakcheck.signals import BYTE_SIGNALS
 from leakcheck.units import format_number, format_size
+from leakcheck.worker.findings import Place
 
 # Probes count what was asked for, without malloc's overhead, so small objects stay well below 1.
 MAIN_SHARE = 0.4
@@ -75,9 +75,9 @@ class Explanation:
     total: float  # the bytes to account for: an iteration's growth, or the peak
     each: str  # what follows a size in a sentence: " an iteration", or nothing for a peak
     causes: list[Cause] = field(default_factory=list)
-    sections: list[dict[str, Any]] = field(default_factory=list)
+    sections: list[EvidenceTable] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    skipped: list[dict[str, str]] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
     @classmethod
     def of(cls, found: Findings) -> "Explanation":
@@ -121,7 +121,7 @@ class Explanation:
 
     def add_table(self, title: str, parts: Iterable[tuple[float | None, str]]) -> None:
         rows = [
-            {"text": text, "bytes": size, "share": None if size is None else self.share(size)}
+            EvidenceRow(text=text, bytes=size, share=None if size is None else self.share(size))
             for size, text in parts
         ]
         if rows:
@@ -150,7 +150,7 @@ class Explanation:
         stand_out = sum(cause.share for cause in causes) >= MAIN_SHARE
         return sorted(causes, key=lambda cause: -cause.share) if stand_out else []
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Explained:
         free = [cause for cause in self.causes if cause.rank == Rank.FREE_SPACE]
         told = self.leading_causes()
         sentences = [str(cause) for cause in told]
@@ -174,16 +174,16 @@ class Explanation:
         }
 
 
-def _largest_first(section: dict[str, Any]) -> float:
+def _largest_first(section: EvidenceTable) -> float:
     """Sorts tables of counts first and the rest by their shares. Near ties keep their order."""
     shares = [row["share"] for row in section["rows"] if row["share"] is not None]
     return -round(max(shares, default=1.0) * 4)
 
 
-def render(explanation: dict[str, Any]) -> str:
+def render(explanation: Explained) -> str:
     lines = [explanation["summary"]]
-    if explanation.get("advice"):
-        lines += _wrapped("Try: " + explanation["advice"])
+    if advice := explanation.get("advice"):
+        lines += _wrapped("Try: " + advice)
     unit = "/it" if explanation.get("per_iteration") else ""
     for section in explanation.get("evidence", ()):
         lines += ["", section["title"]]

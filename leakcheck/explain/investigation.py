@@ -3,21 +3,18 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
-
-import msgspec
 
 from leakcheck.explain.explanation import Explanation, exceeded_block
-from leakcheck.explain.findings import Count, Findings
-from leakcheck.protocol import Message
-from leakcheck.result import Result
+from leakcheck.explain.findings import Findings, decoded
+from leakcheck.result import ProbeRun, Result, Skipped
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.supervisor.run import Run
+from leakcheck.worker.findings import Found, Plan
 
 # Runs the scenario in a new worker, and shows the run to the callable at each poll.
 # With a probe, its `leak` is a ProbingLeak.
-Rerun = Callable[[Settings, Message | None, Callable[[Run], None]], Run]
+Rerun = Callable[[Settings, Plan | None, Callable[[Run], None]], Run]
 
 # As shares of the time allowed.
 _LAST_START = 0.85  # a later run could hardly finish
@@ -36,8 +33,8 @@ class Investigation:
         self.result, self.settings = result, settings
         self.findings = Findings(result, collects=settings.gc == "collect")
         self.total = Explanation.of(self.findings).total  # the bytes to account for
-        self.runs: list[dict[str, Any]] = []
-        self.skipped: list[dict[str, str]] = []
+        self.runs: list[ProbeRun] = []
+        self.skipped: list[Skipped] = []
         self.remarks: list[str] = []
         self._rerun, self.allowed, self._began = rerun, allowed, time.monotonic()
 
@@ -46,29 +43,30 @@ class Investigation:
         return time.monotonic() - self._began
 
     def skip(self, title: str, reason: str) -> None:
-        entry = {"probe": title, "reason": reason}
+        entry = Skipped(probe=title, reason=reason)
         if entry not in self.skipped:
             self.skipped.append(entry)
 
-    def run(self, title: str, settings: Settings, probe: Message | None = None) -> Run | None:
+    def run(self, title: str, settings: Settings, probe: str = "", stage: int = 0) -> Run | None:
         """Runs the scenario again. None, with the reason noted, if it could not be run in time."""
         too_late = f"the {self.allowed:g} s for explaining were used up (--leak-explain-seconds)"
         began = self.seconds
         if began > _LAST_START * self.allowed:
             self.skip(title, too_late)
             return None
+        plan = self._plan(probe, stage) if probe else None
         try:
-            run = self._rerun(settings, probe and self._plan() | probe, self._stop_if_late)
+            run = self._rerun(settings, plan, self._stop_if_late)
         except (LaunchError, OSError) as error:
             self.skip(title, f"its worker did not start: {error}")
             return None
         self.runs.append({"probe": title, "seconds": self.seconds - began})
         # What goes wrong while the scenario winds down, after the probe, takes nothing from it.
-        if any(finding["topic"] == "finished" for finding in run.findings):
+        if any("finished" in finding for finding in run.findings):
             return run
         if self.seconds >= self.allowed:
             self.skip(title, too_late)
-            return run if {each["topic"] for each in run.findings} - _NO_FINDINGS else None
+            return run if set().union(*run.findings) - _NO_FINDINGS else None
         if run.fault:
             self.skip(title, run.fault.partition("\n")[0])
         return run
@@ -80,26 +78,26 @@ class Investigation:
             timeout=max(self.settings.timeout, self.allowed),
             max_memory=self.settings.max_memory and self.settings.max_memory + _PROBES_OWN_MEMORY,
         )
-        run = self.run(title, settings, {"name": name})
+        run = self.run(title, settings, name)
         if run is None:
             return
-        found = {finding["topic"]: finding["data"] for finding in run.findings}
-        for finding in run.findings:
-            if finding["topic"] == "error":
-                self.skip(finding["data"]["part"] or title, finding["data"]["reason"])
+        found: Found = {}
+        for finding in map(decoded, run.findings):
+            found |= finding
+            if error := finding.get("error"):
+                self.skip(error.part or title, error.reason)
         if found.keys() <= _NO_FINDINGS and not run.fault and name != "stages":
             self.skip(title, _why_nothing(run))
-        if found.get("warmup", settings.warmup) < min(settings.warmup, self._plan()["warmup"]):
+        if found.get("warmup", settings.warmup) < min(settings.warmup, self._plan(name)["warmup"]):
             remark = "The probes had no time for the whole warmup, so a filling buffer may show."
             self.remarks += [remark] * (remark not in self.remarks)
-        self.findings.counts[name] = msgspec.convert(found.pop("counts", []), list[Count])
-        self.findings.record(found)
+        self.findings.record(found, name)
 
     def _stop_if_late(self, run: Run) -> None:
         if self.seconds >= self.allowed:
             run.close()
 
-    def _plan(self) -> Message:
+    def _plan(self, name: str, stage: int = 0) -> Plan:
         """A probe's windows. It runs no further than the scenario did, whose data may end there."""
         result = self.result
         iterations = result.iterations or 0
@@ -119,6 +117,8 @@ class Investigation:
         least, most = (seconds * min(minutes, minutes**0.5) for seconds in _WINDOW_SECONDS)
         step, block = (result.seconds or 0) / (result.iterations or 1), exceeded_block(result)
         return {
+            "name": name,
+            "stage": stage,
             "collect": self.settings.gc == "collect",
             "period": result.period or epoch,
             "iterations": max(iterations, 1),
@@ -127,7 +127,7 @@ class Investigation:
             "near_peak": _NEAR_PEAK * self.total,
             "seconds": min(max(_WINDOW_STEPS * step, least), most),
             "census_seconds": _CENSUS * self.allowed,
-            "block": block and block["name"],
+            "block": block["name"] if block else None,
         }
 
 

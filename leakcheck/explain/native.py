@@ -13,9 +13,10 @@ from leakcheck.explain.explanation import (
     Rank,
     exceeded_block,
 )
-from leakcheck.explain.findings import Findings, Place, Stack
+from leakcheck.explain.findings import Findings
 from leakcheck.explain.system import outside_bytes
 from leakcheck.units import format_size
+from leakcheck.worker.findings import Place, Stack
 
 _MOST = 0.6  # of the native bytes, for one frame to stand for them all
 _NOTABLE = 0.1  # and for one to be named at all

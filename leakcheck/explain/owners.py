@@ -2,7 +2,8 @@
 
 from leakcheck.explain.chains import chain
 from leakcheck.explain.explanation import how_many
-from leakcheck.explain.findings import Findings, Holder
+from leakcheck.explain.findings import Findings
+from leakcheck.worker.findings import Holder
 
 _STEADY_GAIN = 0.5  # objects an iteration; a library's own caches gain a few now and then
 _ADVICE = {

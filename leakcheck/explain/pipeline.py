@@ -1,14 +1,14 @@
 """A `tf.data` pipeline: what each stage's buffer can hold, and the first stage that leaks."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from leakcheck.analysis.stage_sizes import stage_sizes, upstream
 from leakcheck.explain.explanation import Cause, Explanation, Rank
+from leakcheck.explain.findings import LeakingStage
 from leakcheck.explain.investigation import Investigation
 from leakcheck.units import Rate, format_size
-from leakcheck.worker.buffers.stages import Stage as Stage
-from leakcheck.worker.buffers.stages import label
+from leakcheck.worker.buffers.stages import Stage, label
 
 _PREFIX_TIME = 1 / 20  # of the time allowed, since a search takes several runs
 _PREFIX_SHARE = 0.3  # of the growth, for a prefix to count as leaking
@@ -36,13 +36,6 @@ def add_buffers(explanation: Explanation, stages: list[Stage]) -> None:
                 Cause(Rank.STAGE, explanation.share(size), text + ".", advice)
             )
     explanation.add_table("tf.data stages", rows)
-
-
-@dataclass(frozen=True)
-class LeakingStage:
-    index: int
-    slope: float  # bytes an element, read up to that stage; 0 if the whole pipeline is sound
-    is_first: bool  # otherwise the search was cut short, and an earlier stage may leak
 
 
 def find_leaking_stage(investigation: Investigation, stages: list[Stage]) -> LeakingStage | None:
@@ -104,7 +97,7 @@ def _growth_of_prefix(
         warmup=0,
     )
     title = f"verdict on the pipeline up to {label(stages[index])}"
-    run = investigation.run(title, settings, {"name": "prefix", "stage": index})
+    run = investigation.run(title, settings, "prefix", index)
     result = run.result() if run else None
     if result and result.verdict == "leak" and (result.slope or 0) * elements <= most:
         return result.slope

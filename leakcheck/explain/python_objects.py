@@ -2,13 +2,12 @@
 
 import math
 
-from msgspec.structs import replace
-
 from leakcheck.explain import native, owners, system
 from leakcheck.explain.chains import chain
 from leakcheck.explain.explanation import MAIN_SHARE, Cause, Explanation, Rank, how_many
-from leakcheck.explain.findings import Findings, Holder, Lines, Place
+from leakcheck.explain.findings import Findings
 from leakcheck.signals import BYTE_SIGNALS
+from leakcheck.worker.findings import Holder, Lines, Place
 
 _SAME_SIZE = 3.0  # a line and a holder within this factor of each other are taken as one thing
 _CALLBACKS = ("method", "function", "partial")
@@ -67,7 +66,7 @@ def _mocks_joined(holders: list[Holder]) -> list[Holder]:
     for index, holder in enumerate(holders):
         key = str(index) if holder.mock is None else chain(holder, holder.mock)
         first = joined.get(key)
-        joined[key] = replace(first, bytes=first.bytes + holder.bytes) if first else holder
+        joined[key] = first._replace(bytes=first.bytes + holder.bytes) if first else holder
     return list(joined.values())
 
 

@@ -2,7 +2,8 @@
 
 from leakcheck.explain.chains import chain
 from leakcheck.explain.explanation import Cause, Explanation, Rank, how_many
-from leakcheck.explain.findings import Findings, TensorFlowChange
+from leakcheck.explain.findings import Findings
+from leakcheck.worker.findings import TensorFlowChange
 
 # In the order in which one brings the others with it.
 _WORDING = {
@@ -54,7 +55,7 @@ def add(explanation: Explanation, found: Findings) -> None:
 def _describe(change: TensorFlowChange) -> str:
     text = f"{_WORDING[change.what][0]}: {how_many(change.count)}"
     if change.what == "operations":
-        kinds = sorted(change.kinds, key=lambda name: -change.kinds[name])
+        kinds = [name for name, _ in change.kinds]
         return f"{text} ({', '.join(kinds[:6])}{', …' * (len(kinds) > 6)})"
     if change.what == "traces" and change.is_users:
         first, last = change.inputs[0], change.inputs[-1]

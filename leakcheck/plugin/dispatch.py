@@ -23,11 +23,13 @@ from leakcheck.plugin.import_history import ImportHistory
 from leakcheck.plugin.item import ScenarioItem
 from leakcheck.plugin.live import LiveLine
 from leakcheck.plugin.summary import Summary
-from leakcheck.protocol import Message, Request
+from leakcheck.result import Explained
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import Launchers, Preload
 from leakcheck.supervisor.run import Run
 from leakcheck.supervisor.workers import Workers
+from leakcheck.worker.findings import Plan
+from leakcheck.worker.messages import Request
 from leakcheck.worker.scenario import names_in_file
 
 _EXPLAINED = [verdict for verdict, meaning in verdicts.TABLE.items() if meaning.has_cause]
@@ -117,7 +119,7 @@ class Dispatcher:
             self._start(item, self._configuration.settings_for(item), None, fresh=True)
             self._advance_call(item)
 
-    def explain(self, item: ScenarioItem) -> dict[str, Any] | None:
+    def explain(self, item: ScenarioItem) -> Explained | None:
         result = item.run.result()
         if not self._configuration.explain or result.verdict not in _EXPLAINED:
             return None
@@ -127,7 +129,7 @@ class Dispatcher:
         if monitor and monitor.is_script:  # it may have side effects, so it is not run again
             return explain_findings(result, monitor.findings or {})
 
-        def rerun(settings: Settings, probe: Message | None, watch: Callable[[Run], None]) -> Run:
+        def rerun(settings: Settings, probe: Plan | None, watch: Callable[[Run], None]) -> Run:
             request = self._request_for(item)
             request["probe"] = probe
             library = self._imports.likely(item)

@@ -11,9 +11,9 @@ import pytest
 
 from leakcheck.plugin.configuration import Configuration
 from leakcheck.plugin.item import Runner, ScenarioItem, longrepr_of
-from leakcheck.protocol import ListedTest
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.worker.fixtures import asks_for_leak
+from leakcheck.worker.messages import ListedTest
 
 # The fixture as an argument, or the marker.
 _SCENARIO = re.compile(rb"""[(,]\s*leak\s*[,):]|mark\.leak\b|["']leak["']\s*[,)]""")

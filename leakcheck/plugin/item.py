@@ -12,11 +12,11 @@ import pytest
 
 from leakcheck import LeakError
 from leakcheck.plugin.summary import record_warning
-from leakcheck.protocol import Report, Warned
 from leakcheck.result import Result
 from leakcheck.settings import OptionError
 from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.supervisor.run import Run
+from leakcheck.worker.messages import Report, Warned
 from leakcheck.worker.scenario import raise_ending
 
 _NOT_COLLECTED = (

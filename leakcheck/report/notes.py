@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from leakcheck import malloc_settings
 from leakcheck.analysis.judgement import Doubt, Judgement
 from leakcheck.analysis.model import Budget
-from leakcheck.protocol import Message
 from leakcheck.report import outlook
 from leakcheck.result import Result, samples_of
 from leakcheck.settings import Settings
 from leakcheck.signals import COUNTS
 from leakcheck.units import format_size, suggested_seconds
+from leakcheck.worker.messages import Beginning
 
 _MUCH_FREE = 4  # times the leak; the free space of a healthy threaded pipeline creeps by less
 _MUCH_GARBAGE = 10e6  # cycles of plain objects come to a few hundred KB between collections
@@ -123,9 +123,9 @@ def on_coverage(result: Result, budget: Budget) -> Iterator[str]:
 
 
 def on_instruments(
-    result: Result, loop: Message, settings: Settings, has_high_water: bool
+    result: Result, loop: Beginning | None, settings: Settings, has_high_water: bool
 ) -> Iterator[str]:
-    if loop.get("blindness") and "heap" in settings.signals:
+    if loop and loop["blindness"] and "heap" in settings.signals:
         yield (
             f"judged by RSS alone, with a wider resolution, because the heap cannot be counted: "
             f"{loop['blindness']}"

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 
-from leakcheck.protocol import Message
 from leakcheck.signals import CHILD_HEAP, COPIED, DEVICE, FREE, HEAP, OUTSIDE, VIRTUAL
 from leakcheck.worker.children import calls
 
@@ -11,22 +10,21 @@ from leakcheck.worker.children import calls
 _PATIENCE = calls.Patience(to_begin=0.5, to_finish=5.0)
 _NO_PATIENCE = calls.Patience(0.02, 0.02)  # a busy thread hands over Python's lock within 5 ms
 _WASTED_SHARE = 0.05  # of the run, on waiting for a child that is stopped or holds that lock
-_READ = {"kind": "read"}
 _SUMMED = (HEAP.name, FREE.name, VIRTUAL.name, DEVICE.name, "mappings")
 
 
 class ChildHeaps:
     def __init__(self) -> None:
-        self._replies: dict[int, Message] = {}
+        self._replies: dict[int, calls.Reading] = {}
         self._late: dict[int, float] = {}  # each with the time until which it is not waited for
 
     def refresh(self, pids: Sequence[int]) -> None:
         """A child that does not answer in time stands as it last did."""
         began = time.monotonic()
         late = {pid: until for pid, until in self._late.items() if began < until and pid in pids}
-        replies = calls.ask([pid for pid in pids if pid not in late], _READ, _PATIENCE)
+        replies = calls.ask([pid for pid in pids if pid not in late], calls.READ, None, _PATIENCE)
         until = began + (time.monotonic() - began) / _WASTED_SHARE
-        replies |= calls.ask(list(late), _READ, _NO_PATIENCE)
+        replies |= calls.ask(list(late), calls.READ, None, _NO_PATIENCE)
         self._late = {pid: late.get(pid, until) for pid, reply in replies.items() if not reply}
         known = {pid: reply or self._replies.get(pid) for pid, reply in replies.items()}
         self._replies = {pid: reply for pid, reply in known.items() if reply}

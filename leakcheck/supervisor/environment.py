@@ -6,8 +6,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from leakcheck.protocol import Packages
 from leakcheck.result import Environment
+from leakcheck.worker.messages import Packages
 
 # Builds of one library that are published under names of their own.
 _LIBRARY_OF = {

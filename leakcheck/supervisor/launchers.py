@@ -11,11 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from leakcheck.protocol import FAMILY_OF, Channel, ChannelClosedError, Launch
+from leakcheck.protocol import FAMILY_OF, Channel, ChannelClosedError
 from leakcheck.settings import Settings
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.output import Output
 from leakcheck.worker import folders
+from leakcheck.worker.messages import QUIT, READY, Launch
 
 _BOOT = Path(folders.__file__).with_name("boot.py")
 # glibc counts the freed chunks in each thread's cache as live. They fill for minutes, to 240 KB a
@@ -137,7 +138,7 @@ class Launcher:
                 if self._control is None:
                     self._control = self.listener.accept(0.05)
                 elif readable([self._control], 0.05):
-                    self.has_library, self._ready = self._control.receive()["loaded"], True
+                    self.has_library, self._ready = READY.body_of(self._control.receive()), True
         if self._ready and self._control:
             return self._control
         self.close()
@@ -146,7 +147,7 @@ class Launcher:
     def close(self) -> None:
         if self._control:
             with contextlib.suppress(ChannelClosedError):
-                self._control.send("quit")  # a child that pytest forked may hold the socket open
+                self._control.send(QUIT, None)  # a child of pytest may hold the socket open
             self._control.close()
         self.listener.close()
         if self._ready:

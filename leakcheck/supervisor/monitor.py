@@ -1,22 +1,23 @@
 """Answers a scenario's `leak` object, wherever that runs, and gathers its result."""
 
 import itertools
-from collections.abc import Callable
 
 from leakcheck import settings as forms
 from leakcheck import signals
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Epochs
-from leakcheck.protocol import Message, Progress
+from leakcheck.protocol import Handlers, Progress, ScenarioError
 from leakcheck.result import Block, Environment, Result
 from leakcheck.settings import OptionError, Settings, parse_value
 from leakcheck.supervisor import environment, outcome
 from leakcheck.supervisor.guard import Guard
 from leakcheck.supervisor.peaks import Stretch
-from leakcheck.supervisor.policy import PASSED, Policy
+from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
+from leakcheck.worker import messages
+from leakcheck.worker.messages import PASSED, Beginning, BlockBudget, Ending, Packages, Tracking
 
 _OWN_SIGNALS = ("collected", *(name for name, row in signals.TABLE.items() if not row.is_optional))
 
@@ -36,40 +37,31 @@ class Monitor:
         self._name, self._settings, self._workers = name, settings, workers
         self._policy = policy
         self._environment: Environment | None = None
-        self._instrument: Message = {}
+        self._instrument: Beginning | None = None
         self._tracked: dict[str, Rate] = {}
         self._open_blocks: dict[int, tuple[Block, Stretch]] = {}
         self._block_numbers = itertools.count()
         self._has_ended = False
         self._blocks: dict[tuple[str, float], Block] = {}
         self._runaway: Judgement | None = None
-        self._handlers: dict[str, Callable[[Message], Message]] = {
-            "setup": self._setup,
-            "track": self._track,
-            "loop": self._loop,
-            "pause": lambda message: self._loop_sampler().pause(message),
-            "sample": lambda message: self._loop_sampler().sample(message),
-            "thawed": lambda message: self._loop_sampler().thawed(message),
-            "readings": lambda message: self._loop_sampler().readings(message),
-            "mark": lambda message: self._loop_sampler().mark(message),
-            "block": self._block,
-            "block_end": self._block_end,
-            "finish": lambda _: self.ending(),
-        }
+        self.handlers = Handlers(ScenarioError, OptionError)
+        add, sampler = self.handlers.add, self._loop_sampler
+        add(messages.SETUP, self.set_up)
+        add(messages.TRACK, self._track)
+        add(messages.LOOP, self._loop)
+        add(messages.PAUSE, lambda is_reading: sampler().pause(is_reading))
+        add(messages.SAMPLE, lambda sampled: sampler().sample(sampled))
+        add(messages.THAWED, lambda freed: sampler().thawed(freed))
+        add(messages.READINGS, lambda values: sampler().readings(values))
+        add(messages.MARK, lambda marked: sampler().mark(marked))
+        add(messages.LOOKED_UP, lambda found: sampler().looked_up(found))
+        add(messages.BLOCK, self._block)
+        add(messages.BLOCK_END, self._block_end)
+        add(messages.FINISH, self._finish)
 
-    def answer(self, message: Message) -> Message | None:
-        """The reply to one of the `leak` object's messages, or None if it is not one."""
-        handler = self._handlers.get(message["kind"])
-        if handler is None:
-            return None
-        if "environment" in message:
-            self._environment = environment.summarise(
-                message["environment"], self._settings.leaks_on
-            )
-        try:
-            return handler(message)
-        except OptionError as error:
-            return {"error": str(error)}
+    def set_up(self, packages: Packages) -> None:
+        self._note_packages(packages)
+        self.guard.restart()
 
     def stop_runaway(self) -> None:
         """Judge a scenario that has reached max_memory and will not be sampled again."""
@@ -94,7 +86,7 @@ class Monitor:
         )
         return result
 
-    def ending(self) -> Message:
+    def ending(self) -> Ending:
         """How the test should end, now that its body has returned or been stopped."""
         if self.sampler:
             self.sampler.end()
@@ -105,7 +97,7 @@ class Monitor:
         self._has_ended = True
         return self._ending()
 
-    def _ending(self) -> Message:
+    def _ending(self) -> Ending:
         result = self.result()
         if result.verdict:
             return self._policy.ending(result, self._settings)
@@ -120,32 +112,35 @@ class Monitor:
         assert self.sampler is not None
         return self.sampler
 
-    def _setup(self, message: Message) -> Message:
-        self.guard.restart()
-        return {}
+    def _note_packages(self, packages: Packages) -> None:
+        self._environment = environment.summarise(packages, self._settings.leaks_on)
 
-    def _track(self, message: Message) -> Message:
+    def _finish(self, packages: Packages) -> Ending:
+        self._note_packages(packages)
+        return self.ending()
+
+    def _track(self, message: Tracking) -> None:
         name = message["name"]
         if not isinstance(name, str) or not name or name in (*_OWN_SIGNALS, *self._tracked):
-            return {"error": f"leak.track({name!r}) needs a name of its own, as text"}
+            raise ScenarioError(f"leak.track({name!r}) needs a name of its own, as text")
         if self.sampler:
-            return {"error": f"leak.track({name!r}) must come before the loop"}
+            raise ScenarioError(f"leak.track({name!r}) must come before the loop")
         self._tracked[name] = parse_value("max_slope", message["max_slope"], forms.RATE)
-        return {}
 
-    def _loop(self, message: Message) -> Message:
+    def _loop(self, message: Beginning) -> bool:
+        self._note_packages(message["environment"])
         if self.sampler:
-            return {"error": "a test can have only one loop; give the second a test of its own"}
-        period = message["steps_per_epoch"]
-        if period is not None:
-            period = parse_value("steps_per_epoch", period, forms.POSITIVE_COUNT)
+            raise ScenarioError("a test can have only one loop; give the second a test of its own")
+        given, period = message["steps_per_epoch"], None
+        if given is not None:
+            period = parse_value("steps_per_epoch", given, forms.POSITIVE_COUNT)
         self._instrument = message
         epochs = Epochs(may_end=True, length=period, is_period=True) if period else Epochs()
         budget = Budget(self._settings, self._tracked, epochs=epochs, period=period)
         self.sampler = Sampler(self.guard, budget, self._workers)
-        return {"collect": self._settings.gc == "collect"}
+        return self._settings.gc == "collect"
 
-    def _block(self, message: Message) -> Message:
+    def _block(self, message: BlockBudget) -> int:
         if message["of"] is None:
             of, limit = None, parse_value("at_most", message["at_most"], forms.SIZE)
         else:
@@ -155,17 +150,17 @@ class Monitor:
         self.guard.settle()
         number = next(self._block_numbers)
         self._open_blocks[number] = block, self.guard.peaks.open()
-        return {"number": number}
+        return number
 
-    def _block_end(self, message: Message) -> Message:
+    def _block_end(self, number: int) -> Ending:
         self.guard.settle()  # a prefetch that the block started fills only now
-        block, stretch = self._open_blocks.pop(message["number"])
+        block, stretch = self._open_blocks.pop(number)
         self.guard.peaks.close(stretch)
         fitted = self._all_blocks_fit()
         self._record_block(block, stretch)
         if self._has_ended and fitted and not self._all_blocks_fit():  # in a fixture's teardown
             return self._ending()
-        return {}
+        return PASSED
 
     def _all_blocks_fit(self) -> bool:
         return all(block["peak"] <= block["limit"] for block in self._blocks.values())

@@ -5,19 +5,17 @@ from typing import Protocol
 
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget
-from leakcheck.protocol import Message
 from leakcheck.result import Result
 from leakcheck.settings import Settings
-
-PASSED: Message = {"known_leak": None, "leak_error": None, "failure": None}
+from leakcheck.worker.messages import Beginning, Ending
 
 
 class Policy(Protocol):
     def loop_notes(self, result: Result, judgement: Judgement, budget: Budget) -> Iterable[str]: ...
 
     def instrument_notes(
-        self, result: Result, loop: Message, settings: Settings, has_high_water: bool
+        self, result: Result, loop: Beginning | None, settings: Settings, has_high_water: bool
     ) -> Iterable[str]: ...
 
-    def ending(self, result: Result, settings: Settings) -> Message:
+    def ending(self, result: Result, settings: Settings) -> Ending:
         """How a test with a verdict ends: `PASSED`, with whatever differs from it."""

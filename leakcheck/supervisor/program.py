@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leakcheck.analysis.timeline import FIRST_INTERVAL
-from leakcheck.protocol import Channel, ChannelClosedError, Message, Progress, ProtocolError
+from leakcheck.protocol import Channel, ChannelClosedError, Progress, ProtocolError
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import watching
@@ -22,7 +22,8 @@ from leakcheck.supervisor.script_monitor import NO_LOOP, ScriptMonitor, why_no_v
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.watching import Ending, Terms, Watched, Watcher
 from leakcheck.worker import boot
-from leakcheck.worker.script.messages import Program, ProgramStart
+from leakcheck.worker.findings import Found
+from leakcheck.worker.script.messages import SCRIPT_LOOP, Program, ProgramStart
 
 _STOP_SECONDS = 10.0  # for the step under way to end, and again for `finally` blocks to run
 _LONGEST_SILENCE = 90.0  # seconds between two words on a loop, for a search or for compiling
@@ -35,7 +36,7 @@ _LEFT_ALONE = ("PYTHONHASHSEED", "PYTHONUNBUFFERED")
 
 @dataclass(frozen=True)
 class Ran(Watched):
-    findings: Message | None  # of the search for the holder
+    findings: Found | None  # of the search for the holder
     files: list[str]  # the user's own that it ran
 
 
@@ -150,16 +151,14 @@ class _Supervision:
             return
         try:
             message = self._channel.receive()
-            reply = self._monitor.answer(message)
-            if reply is not None:
-                self._channel.send("reply", **reply)
+            self._monitor.handlers.serve(self._channel, message)
         except (ChannelClosedError, ProtocolError):
             self._is_connected = False  # it has exited, or has become another program
             self._monitor.conclude()
             return
         if self._monitor.loop:
             self._heard = self._watcher.seconds
-        if message["kind"] == "script_loop":
+        if message.kind == SCRIPT_LOOP.name:
             self._loop_began, self._patience = self._heard, _LONGEST_SILENCE
 
     def _reason_to_end(self, signals: list[int]) -> Ending | None:

@@ -5,24 +5,10 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
 
 import psutil
 
-from leakcheck.protocol import (
-    STACKS_SIGNAL,
-    Channel,
-    ChannelClosedError,
-    Importing,
-    ListedTest,
-    Message,
-    Progress,
-    ProtocolError,
-    Report,
-    Request,
-    Start,
-    Warned,
-)
+from leakcheck.protocol import STACKS_SIGNAL, Channel, ChannelClosedError, Progress, ProtocolError
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import faults
@@ -33,6 +19,9 @@ from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.workspace import Workspace
+from leakcheck.worker import messages
+from leakcheck.worker.findings import Found
+from leakcheck.worker.messages import Ending, Importing, ListedTest, Report, Request, Start, Warned
 
 _EXIT_SECONDS = 10.0  # for a worker to end its pytest session, or to die once killed
 _STACKS_SECONDS = 1.0  # for a stuck worker to write its stacks
@@ -56,10 +45,10 @@ class Run:
     ) -> None:
         self.reports: dict[str, Report] = {}
         self.collected: list[ListedTest] | None = None
-        self.findings: list[Message] = []  # what probes sent
+        self.findings: list[Found] = []  # what probes sent
         self.warnings: list[Warned] = []
         self.fault: str | None = None
-        self.ending: Message | None = None  # set if the worker was stopped with a verdict
+        self.ending: Ending | None = None  # set if the worker was stopped with a verdict
         self.imported: Preload | None = None  # a slow library that the scenario asked for
         self.restart = False  # it was ended so that another worker can take its place
         self.stage = self.restart_stage = "start"
@@ -83,10 +72,10 @@ class Run:
             "endpoint": launcher.listener.endpoint,
         }
         try:
-            self._control.send("start", **start)
-            pid = self._control.receive()["pid"]
+            pid = self._control.ask(messages.START, start)
             tree = ProcessTree(pid, reaper=launcher.process.pid, folder=str(self._folder))
             self.monitor = ScriptMonitor(name, settings, tree, self._progress, workers, policy)
+            self._add_handlers(self.monitor)
         except (ChannelClosedError, psutil.NoSuchProcess):
             self.close()
             self.fault = faults.describe_exit(self._status, "at its start")
@@ -158,41 +147,58 @@ class Run:
         if not self._channel.has_message:
             self._channel.read_available()
             return
-        message = self._channel.receive()
-        reply = monitor.answer(message)
-        if reply is None:
-            reply = self._handle(message, monitor)
-        if message["kind"] == "setup":
-            self.stage = "setup"
-        if reply is not None:
-            self._channel.send("reply", **reply)
+        monitor.handlers.serve(self._channel, self._channel.receive())
 
-    def _handle(self, message: Any, monitor: ScriptMonitor) -> Message | None:
-        match message["kind"]:
-            case "report":
-                self._record(message)
-                monitor.guard.made_progress()
-            case "collected":
-                self.collected = message["items"]
-            case "done":
-                self._session_ended = True
-            case "finding":
-                self.findings.append(message)
-                monitor.guard.made_progress()
-            case "warning" if len(self.warnings) < _MOST_WARNINGS:
-                self.warnings.append(message)
-            case "interrupted" if not self.restart:
-                self.fault = f"the scenario ended its session {self._where()}: {message['reason']}"
-            case "importing":
-                self._consider_restart(message)
-                if not monitor.sampler:
-                    monitor.guard.restart(scenario_runs=False)
-                return {"restart": self.restart}
-            case "imported":
-                if not monitor.sampler:
-                    monitor.guard.restart(scenario_runs=self.stage != "start")
-                return {}
-        return None
+    def _add_handlers(self, monitor: ScriptMonitor) -> None:
+        """For the messages of the worker's pytest session. The monitor has the others."""
+        guard = monitor.guard
+
+        def collected(tests: list[ListedTest]) -> None:
+            self.collected = tests
+
+        def set_up(packages: messages.Packages) -> None:
+            monitor.set_up(packages)
+            self.stage = "setup"
+
+        def report(report: Report) -> None:
+            self._record(report)
+            guard.made_progress()
+
+        def finding(found: Found) -> None:
+            self.findings.append(found)
+            guard.made_progress()
+
+        def warning(warned: Warned) -> None:
+            if len(self.warnings) < _MOST_WARNINGS:
+                self.warnings.append(warned)
+
+        def interrupted(reason: str) -> None:
+            if not self.restart:
+                self.fault = f"the scenario ended its session {self._where()}: {reason}"
+
+        def importing(importing: Importing) -> bool:
+            self._consider_restart(importing)
+            if not monitor.sampler:
+                guard.restart(scenario_runs=False)
+            return self.restart
+
+        def imported(_: None) -> None:
+            if not monitor.sampler:
+                guard.restart(scenario_runs=self.stage != "start")
+
+        def done(_: None) -> None:
+            self._session_ended = True
+
+        add = monitor.handlers.add
+        add(messages.COLLECTED, collected)
+        add(messages.SETUP, set_up)
+        add(messages.REPORT, report)
+        add(messages.FINDING, finding)
+        add(messages.WARNING, warning)
+        add(messages.INTERRUPTED, interrupted)
+        add(messages.IMPORTING, importing)
+        add(messages.IMPORTED, imported)
+        add(messages.DONE, done)
 
     def _record(self, report: Report) -> None:
         self.reports[report["when"]] = report
@@ -261,8 +267,8 @@ class Run:
         try:
             while not self._exited and readable([self._control], seconds):
                 message = self._control.receive()
-                if message["kind"] == "exited":
-                    self._status, self._exited = message["status"], True
+                if message.kind == messages.EXITED.name:
+                    self._status, self._exited = messages.EXITED.body_of(message), True
         except ChannelClosedError:
             self._exited = True
             self.launcher.process.kill()
@@ -278,7 +284,7 @@ class Run:
                 with contextlib.suppress(psutil.Error):
                     tree.root.kill()  # at once, whatever the launcher is doing
             with contextlib.suppress(ChannelClosedError):
-                self._control.send("end")
+                self._control.send(messages.END, None)
             self._await_exit(_EXIT_SECONDS)
         if tree and self._status is None:
             tree.kill()

@@ -2,16 +2,16 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Budget, Continue, Epochs, Mark, Sample, Thaw
 from leakcheck.analysis.procedure import Procedure
-from leakcheck.protocol import STOP, Counted, InputFacts, Message, Orders, Sampled
 from leakcheck.supervisor import limits
 from leakcheck.supervisor.core_waits import CoreWaits
 from leakcheck.supervisor.guard import Guard
 from leakcheck.worker.buffers.holding import Holding
+from leakcheck.worker.buffers.stages import Stage
+from leakcheck.worker.messages import STOP, Counted, InputFacts, LookedUp, Marked, Orders, Sampled
 
 _IDLE_SHARE = 0.1  # other threads that work less than this hold no buffers worth waiting for
 
@@ -24,7 +24,7 @@ class Sampler:
         self.judgement: Judgement | None = None
         self.waiting_seconds = 0.0
         self.collected: list[float] = []
-        self.stages: list[Message] = []  # of the loop's tf.data pipeline, if they were asked for
+        self.stages: list[Stage] = []  # of the loop's tf.data pipeline, if they were asked for
         self._guard = guard
         self._workers = workers
         self._core_waits = CoreWaits(guard.tree)
@@ -42,8 +42,7 @@ class Sampler:
     def elapsed(self) -> float:
         return (self._ended or time.monotonic()) - self._began
 
-    def pause(self, message: Message) -> Message:
-        is_reading = message.get("reading")
+    def pause(self, is_reading: bool) -> None:
         if self.samples and not is_reading:
             self._core_waits.stop()
         if self._plan.waits:
@@ -52,26 +51,23 @@ class Sampler:
             self._before_survey = self._guard.tree.exact_rss()
         if is_reading and self._plan.search != "heap":
             self._readings.append(self._guard.tree.rss())
-        return {}
 
-    def readings(self, message: Message) -> Message:
-        self._readings += message["values"]
-        return {}
+    def readings(self, values: list[int]) -> None:
+        self._readings += values
 
-    def mark(self, message: Any) -> Message:
+    def mark(self, message: Marked) -> None:
         self.marks.append(Mark(message["part"], message["epochs"], self._values(message)))
         self._core_waits.start()
-        return {}
 
-    def sample(self, message: Any) -> Message:
-        if self.judgement:
-            return self._after_verdict(message)
+    def sample(self, message: Sampled) -> Orders:
+        if self.judgement:  # it was concluded from outside
+            return STOP
         readings, self._readings = self._readings, []
         step = self.procedure.next(self._record(message), readings, message["is_last"])
-        return dict(self._orders(step))
+        return self._orders(step)
 
-    def thawed(self, message: Message) -> Message:
-        return dict(self._orders(self.procedure.after_thaw(message["freed"])))
+    def thawed(self, freed: int) -> Orders:
+        return self._orders(self.procedure.after_thaw(freed))
 
     def _orders(self, step: Continue | Thaw | Judgement) -> Orders:
         if isinstance(step, Thaw):
@@ -103,12 +99,10 @@ class Sampler:
             "stages": False,
         }
 
-    def _after_verdict(self, message: Message) -> Message:
-        """What the worker has looked up after the verdict."""
+    def looked_up(self, message: LookedUp) -> None:
         self.stages = message["stages"]
         if holdings := _holdings(message):
             self.procedure.add_last_survey(holdings)
-        return {}
 
     def conclude(self) -> None:
         """Judge the samples so far, since the loop has gone without a last one."""
@@ -190,6 +184,6 @@ class Sampler:
         return background <= _IDLE_SHARE * last.seconds and not last.values.get("children")
 
 
-def _holdings(message: Message | Sampled) -> tuple[Holding, ...] | None:
+def _holdings(message: LookedUp | Sampled) -> tuple[Holding, ...] | None:
     rows = message["holdings"]
     return None if rows is None else tuple(Holding(*row) for row in rows)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from leakcheck import verdicts
-from leakcheck.protocol import Message
 from leakcheck.result import Result
 from leakcheck.units import format_size
+from leakcheck.worker.findings import Found
 from leakcheck.worker.script.messages import FoundLoop, Headway
 
 _RECENT_REPORTS = 30  # three seconds' worth: the first steps, which trace and compile, drop out
@@ -24,7 +24,7 @@ class ScriptLoop:
     found: FoundLoop
     seconds: float = 0.0
     result: Result | None = None
-    findings: Message | None = None  # of the search for the holder
+    findings: Found | None = None  # of the search for the holder
     is_settled: bool = False  # its last measurement ran for as long as the analysis wished
     wants_search: bool = False
     measured_at: tuple[float, float] = (0.0, 0.0)  # `seconds` and RSS, as that measurement ended

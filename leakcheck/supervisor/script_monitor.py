@@ -5,11 +5,10 @@ the holder if it leaks, and measured again, in whatever order fits the time that
 """
 
 import math
-from typing import cast
 
 from leakcheck import verdicts
 from leakcheck.analysis.decide import judge
-from leakcheck.protocol import Message, Progress
+from leakcheck.protocol import Progress, ScenarioError
 from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import script_loops
@@ -17,6 +16,9 @@ from leakcheck.supervisor.monitor import Monitor
 from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_loops import ScriptLoop
 from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.worker.findings import Found
+from leakcheck.worker.messages import Beginning, Ending, Packages
+from leakcheck.worker.script import messages
 from leakcheck.worker.script.messages import FoundLoop, Headway, Order
 
 _SEARCH_SECONDS = 2.0  # tracing slows a step down, and a few dozen steps show what they keep
@@ -35,7 +37,7 @@ NO_LOOP = (
 
 
 class ScriptMonitor(Monitor):
-    """Until its first "script" message it is a plain `Monitor`."""
+    """Until it is told of a script, it is a plain `Monitor`."""
 
     def __init__(
         self,
@@ -58,40 +60,17 @@ class ScriptMonitor(Monitor):
         self._cells = progress.cells
         self._has_run_out = False
         self._looked_at = 0  # how many samples there were at the last early look
+        self.handlers.add(messages.SCRIPT, self._begin_script)
+        self.handlers.add(messages.SCRIPT_LOOP, self._follow)
+        self.handlers.add(messages.SCRIPT_PROGRESS, self._progress)
+        self.handlers.add(messages.SCRIPT_FINDINGS, self._note_findings)
+        self.handlers.add(messages.SCRIPT_END, self._end_script)
 
     @property
-    def findings(self) -> Message | None:
+    def findings(self) -> Found | None:
         """What the search found in the loop that decides."""
         loop = script_loops.deciding(list(self._loops.values()))
         return loop.findings if loop and loop.fails else None
-
-    def answer(self, message: Message) -> Message | None:
-        match message["kind"]:
-            case "script":
-                if self.is_script or self.sampler:
-                    return {"error": _ONE_LOOP}
-                self.is_script = True
-            case "script_loop":
-                self._end_measuring()
-                found = cast(FoundLoop, message)
-                self.loop = self._loops.setdefault(found["title"], ScriptLoop(found))
-                self.order = None
-            case "script_progress":
-                assert self.loop is not None
-                order = self._direct(self.loop, cast(Headway, message))
-                self.order = order["do"] or self.order
-                return dict(order)
-            case "script_findings":
-                assert self.loop is not None
-                self.loop.findings, self.loop.wants_search = message["findings"], False
-            case "script_end":
-                self._end_measuring()
-                self.files, self.loop, self.order = message["files"], None, None
-            case "loop" if self.is_script and self.order != "measure":
-                return {"error": _ONE_LOOP}
-            case _:
-                return super().answer(message)
-        return super().answer(message | {"kind": "setup"})  # which notes the packages and the time
 
     def conclude(self) -> None:
         """The program has gone without a word, so judge the samples that there are."""
@@ -114,12 +93,44 @@ class ScriptMonitor(Monitor):
         result.environment, result.known_leak = current.environment, current.known_leak
         return result
 
-    def ending(self) -> Message:
+    def ending(self) -> Ending:
         ending = super().ending()
         result = self.result()
         if self.is_script and result.verdict is None:
             ending["failure"] = why_no_verdict(result)
         return ending
+
+    def _begin_script(self, packages: Packages) -> None:
+        if self.is_script or self.sampler:
+            raise ScenarioError(_ONE_LOOP)
+        self.is_script = True
+        self.set_up(packages)
+
+    def _follow(self, found: FoundLoop) -> None:
+        self._end_measuring()
+        self.loop, self.order = self._loops.setdefault(found["title"], ScriptLoop(found)), None
+        self.guard.restart()
+
+    def _progress(self, headway: Headway) -> Order:
+        assert self.loop is not None
+        order = self._direct(self.loop, headway)
+        self.order = order["do"] or self.order
+        return order
+
+    def _note_findings(self, found: Found) -> None:
+        assert self.loop is not None
+        self.loop.findings, self.loop.wants_search = found, False
+        self.guard.restart()
+
+    def _end_script(self, ended: messages.Ended) -> None:
+        self._end_measuring()
+        self.files, self.loop, self.order = ended["files"], None, None
+        self.set_up(ended["environment"])
+
+    def _loop(self, message: Beginning) -> bool:
+        if self.is_script and self.order != "measure":
+            raise ScenarioError(_ONE_LOOP)
+        return super()._loop(message)
 
     def _direct(self, loop: ScriptLoop, headway: Headway) -> Order:
         guard = self.guard

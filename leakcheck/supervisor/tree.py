@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import psutil
 
 from leakcheck.signals import OUTSIDE, RSS, TMPFS
-from leakcheck.supervisor import resident
+from leakcheck.supervisor import readers, resident
 from leakcheck.supervisor.child_heaps import ChildHeaps
 from leakcheck.supervisor.in_flight import InFlight
 from leakcheck.supervisor.pacing import Pace
@@ -20,7 +20,6 @@ _HIGH_WATER_CONTROL = "clear_refs"
 # Of a core, for polling. A few children are then still read every 10 ms, and 200 every 100 ms.
 _CHILDREN_SHARE = 0.15
 _FILES_SHARE = 0.02
-_THREADS_FIELD = 17  # of /proc/pid/stat, counted from the state
 
 
 def _may_be_gone() -> contextlib.suppress:
@@ -158,13 +157,10 @@ class ProcessTree:
                 process.kill()
 
     def _count(self, children: list[psutil.Process]) -> None:
-        counts = {process: _threads_and_files(process) for process in (self.root, *children)}
-        self.descriptors = {process: files for process, (_, files) in counts.items()}
-        self._counts = {
-            "fds": sum(self.descriptors.values()),
-            "threads": sum(threads for threads, _ in counts.values()),
-            "children": len(children),
-        }
+        by_signal = readers.read_each([self.root, *children])
+        self.descriptors = by_signal["fds"]
+        self._counts = {name: sum(each.values()) for name, each in by_signal.items()}
+        self._counts["children"] = len(children)
 
     def _weigh_files(self) -> dict[str, int]:
         with self._files_pace.reading():
@@ -172,14 +168,3 @@ class ProcessTree:
         if sizes or self._files:
             self._files = {TMPFS.name: max(sum(sizes.values()) - self._in_flight.most, 0)}
         return sizes
-
-
-def _threads_and_files(process: psutil.Process) -> tuple[int, int]:
-    if _LINUX:
-        fields = proc.stat_fields(process.pid)
-        return int(fields[_THREADS_FIELD]) if fields else 0, proc.count_descriptors(process.pid)
-    with _may_be_gone():
-        if sys.platform == "win32":
-            return process.num_threads(), process.num_handles()
-        return process.num_threads(), process.num_fds()
-    return 0, 0

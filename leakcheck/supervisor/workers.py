@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from leakcheck.protocol import QUIET_TRACKERS, Request, lasting_variables
+from leakcheck.protocol import QUIET_TRACKERS, lasting_variables
 from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import (
     LaunchError,
@@ -17,6 +17,7 @@ from leakcheck.supervisor.launchers import (
 )
 from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.run import Run
+from leakcheck.worker.messages import Request
 
 
 class Workers:

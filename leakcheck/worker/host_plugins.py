@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from leakcheck.protocol import Request
+from leakcheck.worker.messages import Request
 
 # These act on the whole run, so they belong to the host alone.
 NAMES = (

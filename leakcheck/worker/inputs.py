@@ -6,8 +6,8 @@ import re
 import sys
 from typing import Any, Iterable, Iterator
 
-from leakcheck.protocol import InputFacts
 from leakcheck.worker.buffers.stages import is_dataset
+from leakcheck.worker.messages import InputFacts
 
 _INFINITE_CARDINALITY = -1  # tf.data.INFINITE_CARDINALITY
 _ENDLESS = (itertools.count, itertools.cycle)

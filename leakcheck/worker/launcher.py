@@ -13,10 +13,11 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import Any, List, Optional
+from typing import List, Optional
 
-from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Launch, Start
-from leakcheck.worker import folders, preload, reaping, session
+from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Message
+from leakcheck.worker import folders, messages, preload, reaping, session
+from leakcheck.worker.messages import Launch, Start
 
 _LINUX = sys.platform == "linux"
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER, _PR_SET_THP_DISABLE = 1, 36, 41
@@ -97,10 +98,10 @@ def _become_new_interpreter(request: Start) -> None:
     os.execv(sys.executable, _worker_command())
 
 
-def _next_message(control: Channel, host_pid: int, seconds: float) -> Any:
+def _next_message(control: Channel, host_pid: int, seconds: float) -> Optional[Message]:
     if control.has_message or select.select([control], [], [], seconds)[0]:
         message = control.receive()
-        if message["kind"] == "quit":
+        if message.kind == messages.QUIT.name:
             raise ChannelClosedError("pytest has finished")
         return message
     if _LINUX and os.getppid() != host_pid:
@@ -111,14 +112,15 @@ def _next_message(control: Channel, host_pid: int, seconds: float) -> Any:
 def _serve(control: Channel, host_pid: int, loaded: Optional[preload.Loaded]) -> None:
     anew = _LINUX and not loaded and not preload.is_safe_to_fork()  # a sitecustomize ran threads
     while True:
-        request = _next_message(control, host_pid, _IDLE_POLL_SECONDS)
-        if request is None or request["kind"] != "start":
-            continue  # an "end" can cross with the worker's own exit
+        message = _next_message(control, host_pid, _IDLE_POLL_SECONDS)
+        if message is None or message.kind != messages.START.name:
+            continue  # an END can cross with the worker's own exit
+        request = messages.START.body_of(message)
         worker = (
             _ForkedWorker(request, control, loaded, anew) if _LINUX else _SpawnedWorker(request)
         )
         try:
-            control.send("started", pid=worker.pid)
+            control.reply(messages.START, worker.pid)
             while worker.poll() is None:
                 if _next_message(control, host_pid, _BUSY_POLL_SECONDS):
                     break
@@ -126,7 +128,7 @@ def _serve(control: Channel, host_pid: int, loaded: Optional[preload.Loaded]) ->
             worker.end()
         for stream in (1, 2):
             os.write(stream, END_OF_OUTPUT)
-        control.send("exited", status=worker.poll())
+        control.send(messages.EXITED, worker.poll())
 
 
 def main(instructions: Launch) -> None:
@@ -145,7 +147,7 @@ def main(instructions: Launch) -> None:
         session.import_pytest_ahead()
         if hasattr(gc, "freeze"):
             gc.freeze()  # spares each worker from scanning, and so copying, all of these pages
-        control.send("ready", loaded=loaded is not None)
+        control.send(messages.READY, loaded is not None)
         _serve(control, host_pid, loaded)
     except (ChannelClosedError, ConnectionError):
         pass

@@ -9,8 +9,8 @@ import threading
 from typing import Any, Callable, ContextManager, Dict, Generator, Iterator, Optional, Union
 
 from leakcheck import LeakError
-from leakcheck.protocol import Channel, Message, Progress, ScenarioError
-from leakcheck.worker import packages
+from leakcheck.protocol import Channel, Progress, ScenarioError
+from leakcheck.worker import messages, packages
 from leakcheck.worker.capture import FORKED_CAPTURE
 from leakcheck.worker.heap import Heap
 from leakcheck.worker.loop import Loop, Steps
@@ -75,30 +75,32 @@ class Leak:
 
     def peak(self, at_most: Size, name: Optional[str] = None) -> ContextManager[None]:
         """A block whose peak memory above its start may be `at_most` bytes."""
-        return self._block(name or _caller("peak"), at_most=_plain(at_most), of=None)
+        name = str(name or _caller("peak"))
+        return self._block({"name": name, "at_most": _plain(at_most), "of": None})
 
     def copies(self, of: Any, at_most: float, name: Optional[str] = None) -> ContextManager[None]:
         """A block whose peak may be `at_most` times the size of `of`, an array or a byte count."""
-        return self._block(name or _caller("copies"), at_most=_plain(at_most), of=_byte_count(of))
+        name = str(name or _caller("copies"))
+        return self._block({"name": name, "at_most": _plain(at_most), "of": _byte_count(of)})
 
     def track(self, name: str, callable: Callable[[], Any], max_slope: Size = 0) -> None:
         """Judge one more counter, in its own unit. Call this before the loop."""
         __tracebackhide__ = True
         if not hasattr(callable, "__call__"):  # noqa: B004 (the contract's name hides the builtin)
             raise ScenarioError(f"leak.track({name!r}) needs a callable, not {callable!r:.80}")
-        self._ask("track", name=name, max_slope=_plain(max_slope))
+        self._channel.ask(messages.TRACK, messages.Tracking(name=name, max_slope=_plain(max_slope)))
         self._tracked[name] = callable
 
     def _begin(self, steps_per_epoch: Optional[int]) -> Loop:
         __tracebackhide__ = True
-        reply = self._ask(
-            "loop",
+        beginning = messages.Beginning(
             steps_per_epoch=_plain(steps_per_epoch),
             blindness=self._heap.blindness,
             counts_objects=sys.getallocatedblocks() == 0,
             environment=packages.describe(),
         )
-        return Loop(self._channel, self._progress, self._heap, self._tracked, reply["collect"])
+        collect = self._channel.ask(messages.LOOP, beginning)
+        return Loop(self._channel, self._progress, self._heap, self._tracked, collect)
 
     def _begin_stepping(self, steps_per_epoch: Optional[int] = None, length: int = 0) -> Steps:
         """`length` says that the loop has epochs, whose ends `_end_epoch()` will tell."""
@@ -118,29 +120,22 @@ class Leak:
         with self._step_lock:
             self._begin_stepping().conclude()
 
-    def _block(self, name: str, **budget: Any) -> ContextManager[None]:
+    def _block(self, budget: messages.BlockBudget) -> ContextManager[None]:
         @contextlib.contextmanager
         def measured() -> Iterator[None]:
             __tracebackhide__ = True
             if gc.isenabled():
                 gc.collect()
             self._heap.trim()
-            number = self._ask("block", name=str(name), **budget).get("number")
+            number = self._channel.ask(messages.BLOCK, budget)
             try:
                 yield
             finally:
-                self._ask("block_end", number=number)
+                leak_error = self._channel.ask(messages.BLOCK_END, number)["leak_error"]
+                if leak_error:
+                    raise LeakError(leak_error)
 
         return measured()
-
-    def _ask(self, kind: str, **fields: Any) -> Message:
-        __tracebackhide__ = True
-        reply = self._channel.ask(kind, **fields)
-        if reply.get("leak_error"):
-            raise LeakError(reply["leak_error"])
-        if reply.get("error"):
-            raise ScenarioError(reply["error"])
-        return reply
 
     def _close(self) -> None:
         FORKED_CAPTURE.is_wanted = False
@@ -148,10 +143,10 @@ class Leak:
             if loop is not None:
                 loop.close()
 
-    def _finish(self) -> Message:
+    def _finish(self) -> messages.Ending:
         """End the measurement, and get the supervisor's word on how the test should end."""
         self._close()
-        return self._channel.ask("finish", environment=packages.describe())
+        return self._channel.ask(messages.FINISH, packages.describe())
 
 
 def _caller(kind: str) -> str:

@@ -4,16 +4,17 @@ import contextlib
 import gc
 import os
 from time import perf_counter
-from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, cast
+from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional
 
-from leakcheck.protocol import STOP, Channel, Orders, Progress, Sampled, ScenarioError
-from leakcheck.worker import frameworks
+from leakcheck.protocol import Channel, Progress, ScenarioError
+from leakcheck.worker import frameworks, messages
 from leakcheck.worker.buffers.holding import Holding
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
 from leakcheck.worker.collector import Collector
 from leakcheck.worker.heap import Heap
 from leakcheck.worker.inputs import Input
+from leakcheck.worker.messages import STOP, LookedUp, Marked, Orders, Sampled
 from leakcheck.worker.readings import Readings
 
 _BEGUN, _INTERRUPT = Progress.BEGUN, Progress.INTERRUPT
@@ -83,11 +84,12 @@ class Loop:
         """Measure what one part of an epoch, such as its validation, has added."""
         if not self._orders["stop"]:
             self._seconds += perf_counter() - self._resumed
-            self._channel.ask("pause")
+            self._channel.ask(messages.PAUSE, False)
             self._capture.shrink()
             counters = self._collector.read()
             tracked = self._read_tracked()
-            self._channel.ask("mark", part=part, epochs=epoch, counters=counters, tracked=tracked)
+            marked = Marked(part=part, epochs=epoch, counters=counters, tracked=tracked)
+            self._channel.ask(messages.MARK, marked)
             self._resumed = perf_counter()
 
     def _end_epoch(self, done: int) -> bool:
@@ -119,7 +121,7 @@ class Loop:
         orders, is_due = self._orders, epoch_end or self._is_last
         if orders["searches"] and not is_due:
             if orders["reading_waits"]:
-                self._channel.ask("pause", reading=True)
+                self._channel.ask(messages.PAUSE, True)
             self._readings.take()
             if done < orders["pause_at"] and not self._cells[_INTERRUPT]:
                 self._pause_at, self._resumed = done + 1, perf_counter()
@@ -132,7 +134,7 @@ class Loop:
         if orders["stop"] and (orders["survey"] or orders["stages"]):
             holdings = self._survey()
             stages = self._surveyor.stages(self.input.dataset) if orders["stages"] else []
-            self._channel.ask("sample", holdings=holdings, stages=stages)
+            self._channel.ask(messages.LOOKED_UP, LookedUp(holdings=holdings, stages=stages))
         self._resumed = perf_counter()
         return not orders["stop"]
 
@@ -144,9 +146,9 @@ class Loop:
         __tracebackhide__ = True
         weighs = self._orders["weighs_wait"] and not self._heap.blindness
         if self._orders["searches"]:
-            self._channel.ask("readings", values=self._readings.hand_over())
+            self._channel.ask(messages.READINGS, self._readings.hand_over())
         before_wait = self._heap.live_bytes() if weighs else 0
-        self._channel.ask("pause")
+        self._channel.ask(messages.PAUSE, False)
         drained = before_wait - self._heap.live_bytes() if weighs else 0
         self._capture.shrink()
         counters = self._collector.read(may_freeze=done <= 2)
@@ -163,9 +165,9 @@ class Loop:
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
-        orders = cast(Orders, self._channel.ask("sample", **sampled))
+        orders = self._channel.ask(messages.SAMPLE, sampled)
         if orders["thaws"]:
-            orders = cast(Orders, self._channel.ask("thawed", freed=self._collector.thaw()))
+            orders = self._channel.ask(messages.THAWED, self._collector.thaw())
         return orders
 
     def _read_tracked(self) -> Dict[str, float]:

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Dict
 
-from leakcheck.protocol import Packages
+from leakcheck.worker.messages import Packages
 
 _METADATA = re.compile(r"([^-]+)-(\d[^-]*?)(?:-py[^-]+.*)?\.(?:dist|egg)-info")
 

@@ -15,9 +15,10 @@ import traceback
 from types import ModuleType
 from typing import Any, Dict, List, NamedTuple, Optional
 
-from leakcheck.protocol import FAMILY_OF, Channel, Importing, lasting_variables, preloadable
+from leakcheck.protocol import FAMILY_OF, Channel, lasting_variables, preloadable
 from leakcheck.worker import proc
 from leakcheck.worker.children import without_our_variables
+from leakcheck.worker.messages import IMPORTED, IMPORTING, Importing
 
 # Arrow's allocator starts this thread at import, and works on without it after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -137,7 +138,7 @@ class ImportGate:
             _import_quickly(name)
         finally:
             if in_worker:
-                self._channel.ask("imported")
+                self._channel.ask(IMPORTED, None)
 
     def _ask_leave(self, placeholder: ModuleType) -> None:
         environment = lasting_variables(without_our_variables(os.environ))
@@ -153,5 +154,5 @@ class ImportGate:
         importing = Importing(
             library=placeholder.__name__, environment=environment, via=sorted(via), stale=stale
         )
-        if self._channel.ask("importing", **importing)["restart"]:
+        if self._channel.ask(IMPORTING, importing):
             raise GivingWay("leakcheck starts this scenario again in another worker")

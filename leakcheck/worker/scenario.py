@@ -9,6 +9,7 @@ import pytest
 from leakcheck import LeakError
 from leakcheck.protocol import ChannelClosedError
 from leakcheck.worker.fixtures import UNJUDGED, asks_for_leak, is_swept
+from leakcheck.worker.messages import Ending
 from leakcheck.worker.repetition import Repetition
 from leakcheck.worker.subtest_reports import FirstSubtestReports
 
@@ -168,7 +169,7 @@ def _renews_fixtures(item: Any) -> bool:
     return str(next(filter(None, given), "once")).strip().lower() == "each"
 
 
-def raise_ending(item: Any, ending: Any) -> None:
+def raise_ending(item: Any, ending: Ending) -> None:
     if ending["known_leak"]:
         reason = "known to leak on " + ending["known_leak"]
         item.add_marker(pytest.mark.xfail(reason=reason, raises=LeakError, strict=True))

@@ -13,19 +13,10 @@ from typing import Any, Dict, Iterator, List, NoReturn, Optional
 import pytest
 
 from leakcheck import options_table
-from leakcheck.protocol import (
-    QUIET_TRACKERS,
-    STACKS_SIGNAL,
-    Channel,
-    ChannelClosedError,
-    ListedTest,
-    Progress,
-    Report,
-    Start,
-    Warned,
-)
-from leakcheck.worker import children, fixtures, host_plugins, packages, preload, scenario
+from leakcheck.protocol import QUIET_TRACKERS, STACKS_SIGNAL, Channel, ChannelClosedError, Progress
+from leakcheck.worker import children, fixtures, host_plugins, messages, packages, preload, scenario
 from leakcheck.worker.leak import Leak
+from leakcheck.worker.messages import ListedTest, Report, Start, Warned
 
 # The plugins behind these also have fixtures, so they stay loaded with their options undone.
 _HOST_OPTIONS: Dict[str, Any] = {
@@ -136,7 +127,7 @@ class Worker:
         items[:] = wanted
         yield
         items[:] = wanted if names is None else wanted[:1]  # the host has done the selecting
-        self._channel.send("collected", items=[_describe(item) for item in items if not names])
+        self._channel.send(messages.COLLECTED, [_describe(item) for item in items if not names])
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: Any) -> Iterator[None]:
@@ -146,7 +137,7 @@ class Worker:
             item._leakcheck_scenario = probes.ProbingLeak(self._channel, progress, self._request)
         else:
             item._leakcheck_scenario = Leak(self._channel, progress)
-        self._channel.ask("setup", environment=packages.describe())
+        self._channel.ask(messages.SETUP, packages.describe())
         yield
 
     def pytest_runtest_logreport(self, report: Any) -> None:
@@ -165,14 +156,14 @@ class Worker:
                 filename=warning_message.filename,
                 lineno=warning_message.lineno,
             )
-            self._channel.send("warning", **warned)
+            self._channel.send(messages.WARNING, warned)
 
     def pytest_internalerror(self, excrepr: Any) -> bool:
         print(_clipped(str(excrepr)), file=sys.stderr)  # the terminal's own writer is silenced
         return True
 
     def pytest_keyboard_interrupt(self, excinfo: Any) -> None:
-        self._channel.send("interrupted", reason=excinfo.exconly())
+        self._channel.send(messages.INTERRUPTED, excinfo.exconly())
 
     def _send_report(self, report: Any, when: str) -> None:
         if os.getpid() != self._pid:
@@ -193,7 +184,7 @@ class Worker:
             sections=[(title, _clipped(content)) for title, content in report.sections],
             user_properties=getattr(report, "user_properties", []),
         )
-        self._channel.send("report", **sent)
+        self._channel.send(messages.REPORT, sent)
 
 
 def _describe(item: Any) -> ListedTest:
@@ -238,7 +229,7 @@ def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
     try:
         pytest.main(args, plugins=plugins)
     finally:
-        channel.send("done")  # raises if the scenario closed it, whatever pytest made of that
+        channel.send(messages.DONE, None)  # raises if the scenario closed it, whatever pytest said
 
 
 def main(request: Start, loaded: Optional[preload.Loaded] = None) -> NoReturn:

@@ -5,8 +5,9 @@ import pytest
 from leakcheck.explain import explain_findings
 from leakcheck.known.entries import fixtures_folder, read_entries, with_signatures
 from leakcheck.result import Result
+from leakcheck.worker.findings import Line, Lines, Place, Stack, Stacks, TensorFlowChange
 
-PLACE = {"line": "train.py:7", "source": "step()", "inside": None, "is_users": True}
+PLACE = Place("train.py:7", "step()", inside=None, is_users=True)
 
 
 def explained(findings, slope=1000, verdict="leak", packages=None, **slopes):
@@ -18,8 +19,7 @@ def explained(findings, slope=1000, verdict="leak", packages=None, **slopes):
 
 
 def stacks(*frames, size=1000):
-    stack = {"frames": frames, "place": PLACE, "files": [], "is_pythons": False, "bytes": size}
-    return {"stacks": {"bytes": size, "stacks": [stack]}}
+    return {"stacks": Stacks(size, [Stack(list(frames), PLACE, [], is_pythons=False, bytes=size)])}
 
 
 @pytest.mark.parametrize("size", [10, 700, 1e6])
@@ -63,8 +63,8 @@ def test_fragmentation_does_not_deny_a_slight_growth_beside_it():
 
 @pytest.mark.parametrize(("is_users", "advice"), [(True, "define it once"), (False, "this line")])
 def test_only_the_users_own_function_gets_advice_on_how_to_define_it(is_users, advice):
-    change = {"what": "traces", "count": 1, "name": "f", "inputs": ["()"], "is_users": is_users}
-    lines = {"bytes": 900, "blocks": 9, "lines": [{"place": PLACE, "bytes": 900}]}
+    change = TensorFlowChange("traces", 1, is_users, name="f", inputs=["()"])
+    lines = Lines(900, 9, [Line(PLACE, 900)])
     found = explained({"tensorflow": [change], "lines": lines})
     assert found["summary"].startswith("train.py:7 `step()`: ")
     assert advice in found["advice"]

@@ -64,7 +64,7 @@ def measured_stages(dataset: Any, iterator: Any = None) -> List[Stage]:
             stage["error"] = "{}: {:.200}".format(type(error).__name__, str(error).split("\n")[0])
         if stage["cycle_length"] == AUTOTUNE:
             with contextlib.suppress(Exception):
-                stage["cycle_length"] = _default_cycle(stage["num_parallel_calls"])
+                stage["cycle_length"] = _default_cycle(stage["num_parallel_calls"] or None)
     pipeline.infer_element(stages[-1], stages)
     return stages
 

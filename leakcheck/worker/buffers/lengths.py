@@ -9,6 +9,7 @@ from typing import Any, Callable, Dict, Iterator, List, NamedTuple
 
 from leakcheck.worker.buffers import stages as pipeline
 from leakcheck.worker.buffers.stages import ENDLESS, UNKNOWN, Stage
+from leakcheck.worker.buffers.traced import Inner
 
 _SAMPLED_FILES = 8
 _SAMPLED_RECORDS = 10_000  # of a file; enough that gzip's reading ahead hardly counts
@@ -45,7 +46,7 @@ def _length(stages: List[Stage], datasets: List[Any], index: int) -> float:
     if stage["length"] != UNKNOWN:
         return math.inf if stage["length"] == ENDLESS else float(stage["length"])
     if stage["inner"]:
-        return _records(stage, datasets[index])
+        return _records(stage["inner"], datasets[index])
     lengths = [_length(stages, datasets, source) for source in stage["inputs"]]
     rule = _FROM_INPUTS.get(stage["name"])
     return rule(stage, lengths) if rule and lengths else math.nan
@@ -74,8 +75,8 @@ def sources_of(dataset: Any) -> Sources:
     return Sources(length, paths if all(map(os.path.isfile, paths)) else [])
 
 
-def _records(stage: Stage, dataset: Any) -> float:
-    formats = set(stage["inner"]["operations"]) - _ONE_FOR_ONE
+def _records(inner: Inner, dataset: Any) -> float:
+    formats = set(inner["operations"]) - _ONE_FOR_ONE
     sources = sources_of(dataset)
     if sources.length == ENDLESS:
         return math.inf

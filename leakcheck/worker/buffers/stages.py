@@ -3,13 +3,11 @@
 import contextlib
 import re
 import sys
-from typing import Any, Iterator, List, Optional
+from typing import Any, Dict, Iterator, List, Optional, cast
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import TypedDict
 from leakcheck.worker.buffers import traced
 from leakcheck.worker.buffers.kinds import lineage
-
-Stage = Message
 
 AUTOTUNE = -1
 ENDLESS, UNKNOWN = -1, -2  # lengths, as `cardinality()` gives them
@@ -33,6 +31,53 @@ _SETTINGS = (
     *("buffer_size", "batch_size", "count", "num_shards", "num_parallel_calls"),
     *("cycle_length", "block_length", "prefetch_input_elements", "buffer_output_elements"),
 )
+
+
+class Live(TypedDict, total=False):
+    """What autotuning's model says of one stage of a running iterator."""
+
+    count: int
+    bytes: float
+    inner_count: int  # in the pipelines that the stage makes
+    inner_bytes: float
+    made: int
+    element: Optional[float]  # the mean bytes of one
+    settings: Dict[str, List[float]]  # each with its value and its maximum
+
+
+class Stage(TypedDict, total=False):
+    name: str
+    inputs: List[int]  # their places in the list of stages
+    function: Optional[str]
+    file: bool  # whether it is a cache that writes to one
+    length: int
+    element: Optional[float]  # bytes
+    components: List[Optional[int]]  # the bytes of each, where its shape tells
+    is_text: List[bool]
+    strings: List[Optional[int]]  # how many each component of text has
+    is_opaque: bool
+    borrowed: Optional[List[float]]
+    inner: Optional[traced.Inner]
+    sources: int  # that a reader or an `interleave` is given
+    file_bytes: float  # their mean size, if they are files
+    slices: float  # that are cut from one tensor
+    live: Live
+    error: str  # why no element could be read
+    is_added: bool  # by TensorFlow
+    # Only the last stage has these three.
+    ram_budget: int
+    cores: int
+    is_tuned: bool
+    # The arguments of the stage's method, or 0 where it has none.
+    buffer_size: int
+    batch_size: int
+    count: int
+    num_shards: int
+    num_parallel_calls: int
+    cycle_length: int
+    block_length: int
+    prefetch_input_elements: int
+    buffer_output_elements: int
 
 
 def is_dataset(thing: Any) -> bool:
@@ -88,10 +133,11 @@ def describe(datasets: List[Any]) -> List[Stage]:
     stages: List[Stage] = []
     for each in datasets:
         name, part = name_of(each), working_part(each)
-        stage: Stage = {key: constant(getattr(part, "_" + key, None)) for key in _SETTINGS}
-        stage.update(name=name, inputs=[places[id(source)] for source in inputs_of(each)])
-        stage.update(length=UNKNOWN, element=None, inner=None, borrowed=None)
-        stage.update(components=[None], is_text=[False], strings=[])
+        settings = {key: constant(getattr(part, "_" + key, None)) or 0 for key in _SETTINGS}
+        stage = cast(Stage, settings)
+        stage.update({"name": name, "inputs": [places[id(source)] for source in inputs_of(each)]})
+        stage.update({"length": UNKNOWN, "element": None, "inner": None, "borrowed": None})
+        stage.update({"components": [None], "is_text": [False], "strings": []})
         stage["function"] = getattr(getattr(function_of(each), "_func", None), "__name__", None)
         stage["file"] = bool(constant(getattr(each, "_filename", None)))
         with contextlib.suppress(Exception):
@@ -103,7 +149,7 @@ def describe(datasets: List[Any]) -> List[Stage]:
         with contextlib.suppress(Exception):
             stage["borrowed"] = _borrowed(stage, each, [stages[at] for at in stage["inputs"]])
         if stage["inner"] and "Generator" in stage["inner"]["operations"]:
-            stage.update(name="from_generator", function=None)
+            stage["name"], stage["function"] = "from_generator", None
         stages.append(stage)
     return stages
 

@@ -7,11 +7,10 @@ import re
 import sys
 from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from leakcheck.protocol import Message
 from leakcheck.worker.buffers import lengths, slices, tensor_pool
 from leakcheck.worker.buffers import stages as pipeline
 from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, Holding
-from leakcheck.worker.buffers.stages import AUTOTUNE, ENDLESS, UNKNOWN, Stage
+from leakcheck.worker.buffers.stages import AUTOTUNE, ENDLESS, UNKNOWN, Live, Stage
 
 # The model counts a tensor's data. Its records and padding were measured at 100 to 135 B, at 50 to
 # 100 B where its data is borrowed, and at up to 105 B more for each string.
@@ -55,7 +54,7 @@ class Pipeline:
                     stage["length"] = lengths.at_most(self.stages, datasets, index)
                 elif stage["inner"]:
                     sources = lengths.sources_of(datasets[index])
-                    stage.update(sources=sources.length, file_bytes=sources.mean_bytes)
+                    stage.update({"sources": sources.length, "file_bytes": sources.mean_bytes})
         self._is_tuned = True
         with contextlib.suppress(AttributeError):
             self._is_tuned = dataset.options().autotune.enabled is not False
@@ -65,7 +64,7 @@ class Pipeline:
         model = _model(iterator)
         if model is None:
             return None
-        stages = [dict(stage) for stage in self.stages]
+        stages = [stage.copy() for stage in self.stages]
         root = model.nodes[model.output]
         last = model.nodes[root.inputs[0]] if root.inputs else root
         if last.name == "Prefetch" and stages[-1]["name"] != "prefetch":
@@ -96,10 +95,10 @@ class Pipeline:
 
     def table(self, iterator: Any = None) -> List[Stage]:
         """The stages for `analysis.stage_sizes`, with what an iterator holds if there is one."""
-        stages = self.live(iterator) or [dict(stage) for stage in self.stages]
+        stages = self.live(iterator) or [stage.copy() for stage in self.stages]
         for stage in stages:
             pipeline.infer_element(stage, stages)
-        stages[-1].update(cores=_cores(), is_tuned=self._is_tuned)
+        stages[-1].update({"cores": _cores(), "is_tuned": self._is_tuned})
         return stages
 
 
@@ -120,10 +119,11 @@ def _cores() -> int:
 
 def added_prefetch(stages: List[Stage]) -> Stage:
     """TensorFlow ends a pipeline with `prefetch(AUTOTUNE)` unless its last stage works ahead."""
-    last = stages[-1]
-    plain = dict.fromkeys(("batch_size", "num_parallel_calls", "function", "inner"))
-    added = dict(last, name="prefetch", buffer_size=AUTOTUNE, inputs=[len(stages) - 1], **plain)
-    return dict(added, file=False, is_added=True)
+    added = stages[-1].copy()
+    added.update({"name": "prefetch", "buffer_size": AUTOTUNE, "inputs": [len(stages) - 1]})
+    added.update({"batch_size": 0, "num_parallel_calls": 0, "function": None, "inner": None})
+    added.update({"file": False, "is_added": True})
+    return added
 
 
 def _kind(stage: Stage) -> str:
@@ -156,13 +156,14 @@ def _upstream_stage(stages: List[Stage], index: int, kinds: Tuple[str, ...]) -> 
     return index if kinds else None
 
 
-def _nothing() -> Message:
+def _nothing() -> Live:
     return {"count": 0, "bytes": 0, "inner_count": 0, "inner_bytes": 0, "settings": {}}
 
 
-def _record(live: Message, node: Any, is_own: bool) -> None:
+def _record(live: Live, node: Any, is_own: bool) -> None:
     if is_own:
-        live.update(count=node.buffered_elements, bytes=node.buffered_bytes, made=node.num_elements)
+        live["count"], live["bytes"] = node.buffered_elements, node.buffered_bytes
+        live["made"] = node.num_elements
         live["element"] = node.bytes_produced / node.num_elements if node.num_elements else None
         live["settings"] = {
             each.name: [each.state_value if each.tunable else each.value, each.max]
@@ -228,8 +229,8 @@ def _cache(name: str, stages: List[Stage], index: int) -> Holding:
 def _in_flight(name: str, stages: List[Stage], index: int) -> Holding:
     stage = stages[index]
     holding = Holding(name, "a tf.data buffer", IN_FLIGHT, **_weigh(stages, index))
-    size = stage["buffer_size"] if stage["name"] in ("shuffle", "prefetch") else None
-    if size is None or size < 0:
+    size = stage["buffer_size"] if stage["name"] in ("shuffle", "prefetch") else 0
+    if size <= 0:
         return holding._replace(count=holding.count + stage["live"]["inner_count"])
     capacity = max(min(size, stage["length"]) if stage["length"] > 0 else size, 1)
     return holding._replace(capacity=capacity, fill=min(holding.count / capacity, 1.0))

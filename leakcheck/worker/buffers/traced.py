@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import TypedDict
 
 _ALIGNMENT = 64  # EIGEN_MAX_ALIGN_BYTES: a slice that starts on this boundary is not copied
 _DEFAULT_READ_BUFFER = 256 * 1024
@@ -13,6 +13,21 @@ _SAME_MEMORY = ("Identity", "Reshape", "ExpandDims", "Squeeze", "EnsureShape", "
 _DATASET_OPERATION = re.compile(r"(?:Experimental|Legacy)?(\w+?)Dataset(?:V\d)?")
 # Which of a reader's inputs is the size of its buffer.
 _READ_BUFFERS = {"TFRecord": 2, "TextLine": 2, "FixedLengthRecord": 4}
+
+
+class InnerBuffer(TypedDict):
+    name: str
+    size: Optional[int]
+    element: Optional[int]  # bytes
+
+
+class Inner(TypedDict):
+    """The pipeline that `interleave` or `flat_map` makes for each element."""
+
+    operations: List[str]
+    buffers: List[InnerBuffer]
+    read_buffer: int
+    sliced: Optional[List[float]]  # for each component, the share of slices that are no copies
 
 
 def static_bytes(shape: Any, dtype: Any) -> Optional[int]:
@@ -46,12 +61,12 @@ def _is_constant(tensor: Any) -> bool:
     return all(source.op.type == "Const" for source in sources)
 
 
-def inner_pipeline(function: Any) -> Optional[Message]:
-    """The pipeline that `interleave` or `flat_map` makes for each element. None for a `map`."""
+def inner_pipeline(function: Any) -> Optional[Inner]:
+    """None for a `map`."""
     if type(function.output_structure).__name__ != "DatasetSpec":
         return None
     tf = sys.modules["tensorflow"]
-    inner: Message = {"operations": [], "buffers": [], "read_buffer": 0, "sliced": None}
+    inner: Inner = {"operations": [], "buffers": [], "read_buffer": 0, "sliced": None}
     for name, node, arguments in _dataset_nodes(function.function.graph.as_graph_def()):
         inner["operations"].append(name)
         if name in _READ_BUFFERS:

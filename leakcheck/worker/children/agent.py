@@ -11,11 +11,12 @@ import sys
 from socket import AddressFamily, socket  # bound now, because scenarios patch it
 from typing import Any, Dict, Optional
 
-from leakcheck.protocol import Channel, Message
+from leakcheck.protocol import Channel, Handlers
 from leakcheck.worker import proc
 from leakcheck.worker.allocators import Glibc
 from leakcheck.worker.children import calls, holes
 from leakcheck.worker.collector import clear_type_cache
+from leakcheck.worker.findings import Found
 from leakcheck.worker.heap import Heap
 
 _SWITCH_SECONDS = 0.0001
@@ -61,6 +62,10 @@ class _Agent:
         self._at_fork = self._counters() if is_fork else {}
         self._lowest = 0  # of the heap, since the last collection
         self._search: Any = None
+        self._handlers = Handlers()
+        self._handlers.add(calls.READ, self._read)
+        self._handlers.add(calls.SEARCH, self._begin_search)
+        self._handlers.add(calls.FINISH_SEARCH, self._finish_search)
         listener = socket(AddressFamily.AF_UNIX)
         listener.settimeout(None)
         listener.bind(calls.address(os.getpid()))
@@ -88,11 +93,10 @@ class _Agent:
         sys.setswitchinterval(_SWITCH_SECONDS)
         try:
             request = channel.receive()
-            channel.send(calls.BEGUN)  # raises if the caller has given up, which saves the work
-            reply = self._answer(request)
+            channel.send(calls.BEGUN, None)  # raises if the caller has given up, and saves the work
+            self._handlers.serve(channel, request)
         finally:
             sys.setswitchinterval(interval)
-        channel.send("reply", **reply)
 
     def _has_socket(self) -> bool:
         with contextlib.suppress(OSError):
@@ -107,17 +111,17 @@ class _Agent:
         finally:
             listener.detach()
 
-    def _answer(self, request: Message) -> Message:
-        if request["kind"] == "read":
-            return self._read()
-        if request["kind"] == "search":
-            search = importlib.import_module("leakcheck.worker.probes.search")
-            self._search = search.HolderSearch(request["main_file"], gc.isenabled(), [self])
-            return {}
-        found, self._search = self._search.finish(request["iterations"]), None
-        return {"found": found}
+    def _begin_search(self, main_file: str) -> bool:
+        search = importlib.import_module("leakcheck.worker.probes.search")
+        self._search = search.HolderSearch(main_file, gc.isenabled(), [self])
+        return True
 
-    def _read(self) -> Message:
+    def _finish_search(self, iterations: int) -> Found:
+        found: Found = self._search.finish(iterations)
+        self._search = None
+        return found
+
+    def _read(self, _: None) -> calls.Reading:
         clear_type_cache()
         if gc.isenabled() and not self._heap.blindness:
             self._drop_garbage()

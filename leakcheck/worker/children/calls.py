@@ -5,11 +5,29 @@ import os
 import select
 import socket
 import struct
-from typing import Dict, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, NamedTuple, Optional, Sequence, Set
 
-from leakcheck.protocol import Channel, ChannelClosedError, Message, ProtocolError
+from leakcheck.protocol import (
+    Body,
+    Channel,
+    ChannelClosedError,
+    Kind,
+    ProtocolError,
+    Reply,
+    TypedDict,
+)
+from leakcheck.worker.findings import Found
 
-BEGUN = "begun"  # the message that comes before an agent's reply
+
+class Reading(TypedDict):
+    counters: Dict[str, int]  # in a fork, what it has added since
+    inherited: int  # the resident bytes that a fork began with
+
+
+READ = Kind[None, Reading]("read")
+SEARCH = Kind[str, bool]("search")  # with the user's main file
+FINISH_SEARCH = Kind[int, Found]("finish search")  # after so many iterations
+BEGUN = Kind[None, None]("begun")  # comes before an agent's reply
 
 _AT_ONCE = 128  # connections, well within the usual limit of 1,024 descriptors
 _CREDENTIALS = struct.Struct("iII")
@@ -38,9 +56,11 @@ def peer(connection: socket.socket) -> Peer:
     return Peer(*_CREDENTIALS.unpack(packed))
 
 
-def ask(pids: Sequence[int], request: Message, patience: Patience) -> Dict[int, Optional[Message]]:
+def ask(
+    pids: Sequence[int], kind: Kind[Body, Reply], body: Body, patience: Patience
+) -> Dict[int, Optional[Reply]]:
     """Each agent's reply, or None if it was late. A process without an agent is left out."""
-    replies: Dict[int, Optional[Message]] = {}
+    replies: Dict[int, Optional[Reply]] = {}
     for first in range(0, len(pids), _AT_ONCE):
         with contextlib.ExitStack() as stack:
             channels = {}
@@ -51,7 +71,7 @@ def ask(pids: Sequence[int], request: Message, patience: Patience) -> Dict[int, 
                     connection.connect(address(pid))
                     if peer(connection).pid == pid:
                         channel = Channel(connection)
-                        channel.send(**request)
+                        channel.send(kind, body, awaits_reply=True)
                         channels[pid] = channel
                 except BlockingIOError:  # so many earlier calls are still waiting
                     replies[pid] = None
@@ -61,8 +81,8 @@ def ask(pids: Sequence[int], request: Message, patience: Patience) -> Dict[int, 
     return replies
 
 
-def _gather(channels: Dict[int, Channel], patience: Patience) -> Dict[int, Optional[Message]]:
-    replies: Dict[int, Optional[Message]] = dict.fromkeys(channels)
+def _gather(channels: Dict[int, Channel], patience: Patience) -> Dict[int, Any]:
+    replies: Dict[int, Any] = dict.fromkeys(channels)
     waiting = {channel.fileno(): pid for pid, channel in channels.items()}
     working: Set[int] = set()
     poller = select.poll()
@@ -86,10 +106,10 @@ def _gather(channels: Dict[int, Channel], patience: Patience) -> Dict[int, Optio
     return replies
 
 
-def _reply(channel: Channel) -> Optional[Message]:
+def _reply(channel: Channel) -> Any:
     channel.read_available()
     while channel.has_message:
         message = channel.receive()
-        if message["kind"] != BEGUN:
-            return message
+        if message.kind != BEGUN.name:
+            return message.body
     return None

@@ -7,9 +7,10 @@ import contextlib
 import importlib
 from typing import Any, ContextManager, Iterator, Optional
 
-from leakcheck.protocol import Channel, Message, Progress
+from leakcheck.protocol import Channel, Progress
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Loop
+from leakcheck.worker.messages import BlockBudget, Ending, Start
 from leakcheck.worker.probes import stages
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.windows import WindowLoop
@@ -18,7 +19,7 @@ from leakcheck.worker.probes.windows import WindowLoop
 class ProbingLeak(Leak):
     """Runs the probe that the plan names as "file.name": a generator or a `Peak` in this folder."""
 
-    def __init__(self, channel: Channel, progress: Progress, request: Message) -> None:
+    def __init__(self, channel: Channel, progress: Progress, request: Start) -> None:
         super().__init__(channel, progress)
         self._context = ProbeContext(channel, self._heap, request, scenario=self)
         self._name = self._context.plan["name"]
@@ -30,12 +31,12 @@ class ProbingLeak(Leak):
         self._context.places.loops_input = iterable
         if self._name not in ("stages", "prefix"):
             if stages.may_be_dataset(iterable):
-                self._context.report("dataset", True)
+                self._context.report({"dataset": True})
             return super().loop(iterable, steps_per_epoch=steps_per_epoch)
         with self._context.reporting_errors():
             dataset = stages.dataset_of(iterable)
             if dataset is not None and self._name == "stages":
-                self._context.report("stages", stages.describe(dataset))
+                self._context.report({"stages": stages.describe(dataset)})
             elif dataset is not None:
                 # Judged by the supervisor as any loop is, but without the scenario's own steps.
                 for _ in super().loop(stages.endless_prefix(dataset, self._context.plan["stage"])):
@@ -52,20 +53,20 @@ class ProbingLeak(Leak):
         script = self._peak.over_loop() if self._peak else self._probe(context)
         return WindowLoop(context, self._progress, script)
 
-    def _block(self, name: str, **budget: Any) -> ContextManager[None]:
-        measured = super()._block(name, **budget)
+    def _block(self, budget: BlockBudget) -> ContextManager[None]:
+        measured = super()._block(budget)
 
         @contextlib.contextmanager
         def probed() -> Iterator[None]:
             with contextlib.ExitStack() as stack:
-                if self._peak and str(name) == self._context.plan["block"]:
+                if self._peak and budget["name"] == self._context.plan["block"]:
                     stack.enter_context(self._peak.watching())
                     stack.enter_context(measured)  # its end waits for buffers to fill
                 yield
 
         return probed()
 
-    def _finish(self) -> Message:
+    def _finish(self) -> Ending:
         self._close()
         if self._peak:
             self._peak.conclude()

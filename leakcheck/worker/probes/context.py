@@ -3,10 +3,12 @@
 import contextlib
 import faulthandler
 import gc
-from typing import Any, Iterator, Optional
+from typing import Iterator, Optional
 
-from leakcheck.protocol import Channel, ChannelClosedError, Message
+from leakcheck.protocol import Channel, ChannelClosedError
+from leakcheck.worker import messages
 from leakcheck.worker.collector import clear_type_cache
+from leakcheck.worker.findings import Found, Trouble
 from leakcheck.worker.heap import Heap
 from leakcheck.worker.probes.places import Places
 
@@ -18,17 +20,20 @@ class CannotProbeError(Exception):
 
 
 class ProbeContext:
-    def __init__(self, channel: Channel, heap: Heap, request: Message, scenario: object) -> None:
+    def __init__(
+        self, channel: Channel, heap: Heap, request: messages.Start, scenario: object
+    ) -> None:
         self.channel = channel
         self.heap = heap
-        self.plan: Message = request["probe"]
-        self.folder: str = request["folder"]
-        self.period: Optional[int] = self.plan.get("period")
-        self.main_file: str = request["path"]
+        assert request["probe"] is not None
+        self.plan = request["probe"]
+        self.folder = request["folder"]
+        self.period = self.plan["period"]
+        self.main_file = request["path"]
         self.places = Places(request["path"], [self, scenario])
 
-    def report(self, topic: str, data: Any) -> None:
-        self.channel.send("finding", topic=topic, data=data)
+    def report(self, found: Found) -> None:
+        self.channel.send(messages.FINDING, found)
 
     @contextlib.contextmanager
     def reporting_errors(self, part: Optional[str] = None) -> Iterator[None]:
@@ -39,16 +44,16 @@ class ProbeContext:
         except Exception as error:
             kind = "" if isinstance(error, CannotProbeError) else type(error).__name__ + ": "
             reason = kind + str(error).strip().partition("\n")[0][:300]
-            self.report("error", {"part": part, "reason": reason})
+            self.report({"error": Trouble(part, reason)})
 
     def finish(self) -> None:
         """Let the scenario clean up, but do not wait for one that hangs over it."""
-        self.report("finished", True)
+        self.report({"finished": True})
         faulthandler.dump_traceback_later(_WIND_DOWN_SECONDS, exit=True, file=2)
 
     def settle(self) -> None:
         """Wait until other threads and children have gone to sleep. Only inside a loop."""
-        self.channel.ask("pause")
+        self.channel.ask(messages.PAUSE, False)
 
     def drop_garbage(self) -> None:
         if self.plan["collect"]:

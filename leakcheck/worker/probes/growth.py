@@ -2,7 +2,9 @@
 
 import os
 import tracemalloc
+from typing import Generator
 
+from leakcheck.worker.findings import Objects
 from leakcheck.worker.probes import holders, lines, lost_objects, processes, stacks
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.tensorflow_state import TensorFlowState
@@ -15,7 +17,7 @@ _LONG_WINDOW = 7  # over twice the warm-up, so that what doubles does so within 
 
 def warm_up(context: ProbeContext) -> Script:
     done = yield Window(context.plan["warmup"], _WARM_UP * context.plan["seconds"])
-    context.report("warmup", done)
+    context.report({"warmup": done})
     context.drop_garbage()
 
 
@@ -39,24 +41,27 @@ def python(context: ProbeContext) -> Script:
         tracemalloc.stop()
     later.dump(traces[1])
     del later
-    context.report("objects", baseline.growth(first + second))
+    context.report({"objects": baseline.growth(first + second)})
     tensorflow.report_changes(first + second)
     earlier, later = map(tracemalloc.Snapshot.load, traces)
-    context.report("lines", lines.compare(earlier, later, second, context.places))
+    context.report({"lines": lines.compare(earlier, later, second, context.places)})
 
 
-def _count_objects(context: ProbeContext, topic: str, window: Window, everything: bool) -> Script:
+def _count_objects(
+    context: ProbeContext, window: Window, everything: bool
+) -> Generator[Window, int, Objects]:
     baseline = holders.Baseline(context.places, everything, context.plan["census_seconds"])
     done = yield window
     context.drop_garbage()
-    context.report(topic, baseline.growth(done))
+    return baseline.growth(done)
 
 
 def all_roots(context: ProbeContext) -> Script:
     """Counts also what only a library's names reach, or the loop's iterator, or no name at all."""
     yield from warm_up(context)
     window = Window(2 * context.plan["window"], 2 * context.plan["seconds"])
-    yield from _count_objects(context, "objects", window, everything=True)
+    objects = yield from _count_objects(context, window, everything=True)
+    context.report({"objects": objects})
 
 
 def rare(context: ProbeContext) -> Script:
@@ -65,7 +70,8 @@ def rare(context: ProbeContext) -> Script:
     first = yield Window(min(plan["warmup"], plan["iterations"] // 3), _WARM_UP * plan["seconds"])
     context.drop_garbage()
     window = Window(plan["iterations"] - first - 1, _LONG_WINDOW * plan["seconds"])
-    yield from _count_objects(context, "rare_objects", window, everything=False)
+    objects = yield from _count_objects(context, window, everything=False)
+    context.report({"rare_objects": objects})
 
 
 def lost(context: ProbeContext) -> Script:
@@ -73,7 +79,7 @@ def lost(context: ProbeContext) -> Script:
     before = lost_objects.scan()
     done = yield Window(context.plan["window"], context.plan["seconds"])
     context.drop_garbage()
-    context.report("lost", lost_objects.compare(before, lost_objects.scan(), done))
+    context.report({"lost": lost_objects.compare(before, lost_objects.scan(), done)})
 
 
 def native(context: ProbeContext) -> Script:
@@ -86,7 +92,7 @@ def native(context: ProbeContext) -> Script:
     with stacks.Recording(context) as long:
         second = yield Window(3 * first, 4 * context.plan["seconds"])
         context.drop_garbage()
-    context.report("stacks", stacks.growth(short, first, long, second))
+    context.report({"stacks": stacks.growth(short, first, long, second)})
 
 
 def system(context: ProbeContext) -> Script:
@@ -94,4 +100,4 @@ def system(context: ProbeContext) -> Script:
     before = processes.inventory()
     done = yield Window(2 * context.plan["window"], 2 * context.plan["seconds"])
     context.drop_garbage()
-    context.report("system", processes.compare(before, processes.inventory(), done))
+    context.report({"system": processes.compare(before, processes.inventory(), done)})

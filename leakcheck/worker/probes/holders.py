@@ -5,7 +5,7 @@ import marshal
 from collections import defaultdict
 from typing import Dict, List, NamedTuple, Optional, Tuple
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Holder, Objects, Owner, Step, Type
 from leakcheck.worker.probes.census import NAMELESS, ROUNDS, Census, Path, collector_off
 from leakcheck.worker.probes.places import Places
 from leakcheck.worker.probes.references import shortest_cycle
@@ -32,17 +32,17 @@ class Baseline:
             self._packed, self._rounds = marshal.dumps(rows), census.rounds
             del census, rows
 
-    def growth(self, iterations: int) -> Message:
+    def growth(self, iterations: int) -> Objects:
         packed, self._packed = self._packed, b""
         with collector_off():
             after = Census(*self._arguments)
             rounds = min(self._rounds, after.rounds)
             found = _compare(after, marshal.loads(packed), rounds, iterations)
         is_complete = rounds == (ROUNDS if self._arguments[1] else 1) and not after.is_sampled
-        return dict(found, is_complete=is_complete, has_all_roots=rounds == ROUNDS)
+        return found._replace(is_complete=is_complete)
 
 
-def largest(places: Places, seconds: float) -> List[Message]:
+def largest(places: Places, seconds: float) -> List[Holder]:
     """The containers whose items take the most memory now."""
     with collector_off():
         census = Census(places, True, seconds)
@@ -53,7 +53,7 @@ def largest(places: Places, seconds: float) -> List[Message]:
 
 def _compare(
     after: Census, before: Dict[int, Tuple[float, float, str, int]], rounds: int, iterations: int
-) -> Message:
+) -> Objects:
     counts: Dict[str, float] = defaultdict(float)
     sizes: Dict[str, float] = defaultdict(float)
     for count, size, name, its_round in before.values():
@@ -79,18 +79,17 @@ def _compare(
     largest = sorted(groups, key=lambda holder: -sum(member.size for member in groups[holder]))
     owners = [holder for holder in largest[_MOST_ROWS:] if _owner(groups[holder])]
     names = sorted((name for name in sizes if sizes[name] > 0), key=lambda name: -sizes[name])
-    return {
-        "bytes": sum(sizes.values()) / iterations,
-        "types": [
-            {"name": name, "count": counts[name] / iterations, "bytes": sizes[name] / iterations}
-            for name in names[:_MOST_ROWS]
-        ],
-        "counts": {name: count / iterations for name, count in counts.items() if count > 0},
-        "holders": [
+    return Objects(
+        bytes=sum(sizes.values()) / iterations,
+        is_complete=True,
+        has_all_roots=rounds == ROUNDS,
+        types=[Type(n, counts[n] / iterations, sizes[n] / iterations) for n in names[:_MOST_ROWS]],
+        counts={name: count / iterations for name, count in counts.items() if count > 0},
+        holders=[
             _describe(holder, groups[holder], after, iterations)
             for holder in largest[:_MOST_ROWS] + owners[:_MOST_ROWS]
         ],
-    }
+    )
 
 
 def _lineage(path: Path) -> List[Path]:
@@ -115,34 +114,27 @@ def _owner(members: List[Grown]) -> Optional[Grown]:
 
 def _describe(
     holder: Optional[Path], members: List[Grown], census: Census, iterations: int
-) -> Message:
+) -> Holder:
     heaviest, owner = max(members, key=lambda member: member.size).path, _owner(members)
     lineage = _lineage(heaviest)
     counted = min(holder.depth + 1 if holder else 0, heaviest.depth)
     mock = next((step for step in lineage if _MOCKS.intersection(step.kind.bases)), None)
-    return {
-        "bytes": sum(member.size for member in members) / iterations,
-        "steps": [
-            {
-                "label": step.label,
-                "type": step.kind.name,
-                "module": step.kind.module,
-                "is_librarys": step.kind.module not in census.users_modules,
-            }
-            for step in lineage
+    sample, users = heaviest.sample, census.users_modules
+    return Holder(
+        bytes=sum(member.size for member in members) / iterations,
+        steps=[
+            Step(p.label, p.kind.name, p.kind.module, p.kind.module not in users) for p in lineage
         ],
-        "counted": counted,
-        "count": round(lineage[counted].count),
-        "gain": sum(m.more for m in members if m.path is lineage[counted]) / iterations,
-        "is_users": lineage[0].label in census.users_names,
-        "mock": mock.depth if mock else None,
-        "owner": owner and {"name": owner.path.kind.name, "trait": _trait(owner.path)},
-        "array": f"{heaviest.sample.dtype.name}{list(heaviest.sample.shape)}"
-        if _is_array(heaviest)
-        else None,
-        "is_slice": _is_behind_slices(heaviest),
-        "cycle": None if holder else _cycle(members),
-    }
+        counted=counted,
+        count=round(lineage[counted].count),
+        gain=sum(m.more for m in members if m.path is lineage[counted]) / iterations,
+        is_users=lineage[0].label in census.users_names,
+        mock=mock.depth if mock else None,
+        owner=Owner(owner.path.kind.name, _trait(owner.path)) if owner else None,
+        array=f"{sample.dtype.name}{list(sample.shape)}" if _is_array(heaviest) else None,
+        is_slice=_is_behind_slices(heaviest),
+        cycle=None if holder else _cycle(members),
+    )
 
 
 def _trait(path: Path) -> str:

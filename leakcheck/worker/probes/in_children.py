@@ -2,8 +2,9 @@
 
 from typing import Dict, List
 
-from leakcheck.protocol import Message
+from leakcheck.protocol import Body, Kind, Reply
 from leakcheck.worker.children import calls
+from leakcheck.worker.findings import Child, Lines, Objects
 from leakcheck.worker.probes import holders, processes
 from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
 from leakcheck.worker.probes.growth import warm_up
@@ -19,13 +20,19 @@ class ChildSearch:
     def __init__(self, pids: List[int], main_file: str, seconds: float) -> None:
         self._names = {pid: processes.process_name(pid) for pid in pids[:_MOST_SEARCHED]}
         self._seconds = seconds
-        _ask(list(self._names), {"kind": "search", "main_file": main_file}, seconds)
+        _ask(list(self._names), calls.SEARCH, main_file, seconds)
 
-    def finish(self, iterations: int) -> Dict[int, Message]:
-        request = {"kind": "finish", "iterations": iterations}
+    def finish(self, iterations: int) -> Dict[int, Child]:
+        """The caller knows each one's share."""
+        replies = _ask(list(self._names), calls.FINISH_SEARCH, iterations, self._seconds)
         return {
-            pid: dict(reply["found"], name=f"{self._names[pid]} (pid {pid})")
-            for pid, reply in _ask(list(self._names), request, self._seconds).items()
+            pid: Child(
+                f"{self._names[pid]} (pid {pid})",
+                0,
+                Objects(*found["objects"]),
+                Lines(*found["lines"]),
+            )
+            for pid, found in replies.items()
         }
 
 
@@ -43,23 +50,25 @@ def search(context: ProbeContext) -> Script:
     done = yield Window(context.plan["window"], context.plan["seconds"])
     whole = sum(growth[pid] for pid in growing)
     found = searches.finish(done)
-    context.report("children", [dict(found[pid], share=growth[pid] / whole) for pid in found])
+    context.report({"children": [found[pid]._replace(share=growth[pid] / whole) for pid in found]})
 
 
 def inherited(context: ProbeContext) -> Script:
     """The largest of the user's containers, which are what forked children read."""
     yield Window(1, context.plan["seconds"])
-    context.report("inherited", holders.largest(context.places, context.plan["census_seconds"]))
+    context.report({"inherited": holders.largest(context.places, context.plan["census_seconds"])})
 
 
 def heaps(seconds: float) -> Dict[int, int]:
-    replies = _ask(processes.descendants(), {"kind": "read"}, seconds)
+    replies = _ask(processes.descendants(), calls.READ, None, seconds)
     return {pid: reply["counters"].get("heap", 0) for pid, reply in replies.items()}
 
 
-def _ask(pids: List[int], request: Message, census_seconds: float) -> Dict[int, Message]:
+def _ask(
+    pids: List[int], kind: Kind[Body, Reply], body: Body, census_seconds: float
+) -> Dict[int, Reply]:
     patience = calls.Patience(_SECONDS_TO_BEGIN, 3 * census_seconds)
-    replies = calls.ask(pids, request, patience)
+    replies = calls.ask(pids, kind, body, patience)
     answered = {pid: reply for pid, reply in replies.items() if reply is not None}
     if not answered:
         raise CannotProbeError("the child that grows ended, or was too busy to be searched")

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any, Dict
 
 from leakcheck.worker import proc, ram_files
+from leakcheck.worker.findings import Count
 from leakcheck.worker.probes import processes
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.growth import warm_up
@@ -43,6 +44,6 @@ def files(context: ProbeContext) -> Script:
     for pattern, size in sizes().items():
         rate, line = (size - before[pattern]) / done, lines.get(pattern)
         if rate > 0:
-            place = line and context.places.describe(line, line)
-            rows.append({"name": examples[pattern], "rate": rate, "place": place})
-    context.report("counts", rows)
+            place = context.places.describe(line, line) if line else None
+            rows.append(Count(examples[pattern], rate, place=place))
+    context.report({"counts": rows})

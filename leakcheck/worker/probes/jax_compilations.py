@@ -5,6 +5,7 @@ import traceback
 from collections import Counter
 from typing import Any, Dict
 
+from leakcheck.worker.findings import Count
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.growth import warm_up
 from leakcheck.worker.probes.windows import Script, Window
@@ -24,8 +25,8 @@ def count(context: ProbeContext) -> Script:
     importlib.import_module("jax.monitoring").register_event_duration_secs_listener(note)
     done = yield Window(context.plan["window"], context.plan["seconds"])
     rows = [
-        {"name": name, "rate": times / done, "place": line and context.places.describe(line, line)}
+        Count(name, times / done, place=line and context.places.describe(line, line))
         for (name, line), times in compiled.items()
         if times > 1
     ]
-    context.report("counts", rows)
+    context.report({"counts": rows})

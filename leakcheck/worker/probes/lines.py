@@ -5,16 +5,14 @@ from collections import Counter
 from tracemalloc import Snapshot
 from typing import Any, Dict, Optional
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Line, Lines
 from leakcheck.worker.probes.places import Places
 
 FRAMES = 48  # reaches the user's line from inside a trace; each frame slows every allocation
 _MOST_LINES = 12
 
 
-def compare(
-    before: Optional[Snapshot], after: Snapshot, iterations: int, places: Places
-) -> Message:
+def compare(before: Optional[Snapshot], after: Snapshot, iterations: int, places: Places) -> Lines:
     sizes: Dict[Any, int] = Counter()
     blocks = 0
     for sign, snapshot in ((-1, before), (1, after)):
@@ -33,6 +31,6 @@ def compare(
         if by_users_line[line] > 0:
             place = max((p for p in sizes if (p[1] or p[0]) == line), key=sizes.__getitem__)
             rate = by_users_line[line] / iterations
-            lines.append({"place": places.describe(*place), "bytes": rate})
+            lines.append(Line(places.describe(*place), rate))
     total = sum(sizes.values())
-    return {"bytes": total / iterations, "blocks": blocks / iterations, "lines": lines}
+    return Lines(total / iterations, blocks / iterations, lines)

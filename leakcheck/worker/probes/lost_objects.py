@@ -12,8 +12,8 @@ import sys
 import time
 from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
-from leakcheck.protocol import Message
 from leakcheck.worker import proc
+from leakcheck.worker.findings import Lost
 from leakcheck.worker.probes.context import CannotProbeError
 from leakcheck.worker.probes.references import shortest_cycle, type_attribute
 
@@ -83,7 +83,7 @@ def scan() -> Scan:
     return found
 
 
-def compare(before: Scan, after: Scan, iterations: int) -> Message:
+def compare(before: Scan, after: Scan, iterations: int) -> Lost:
     kinds = _types()
     counts: Dict[str, float] = {}
     for key in before.keys() & after.keys() & kinds.keys():
@@ -96,7 +96,7 @@ def compare(before: Scan, after: Scan, iterations: int) -> Message:
     cycle = None
     if ndarray and counts.get("ndarray"):
         cycle = _cycle_through_array(set(after[id(ndarray)]) - set(before[id(ndarray)]), ndarray)
-    return {"counts": counts, "iterations": iterations, "cycle": cycle}
+    return Lost(counts, iterations, cycle)
 
 
 def _cycle_through_array(addresses: Set[int], ndarray: Any) -> Optional[List[str]]:

@@ -116,7 +116,7 @@ class NativePeak(Peak):
     def _report(self) -> None:
         if self._highest is not None:
             found = self._highest.describe(self._highest.at_the_peak())
-            self._context.report("stacks", dict(found, resident=self._resident))
+            self._context.report({"stacks": found._replace(resident=self._resident)})
 
 
 class _PolledPeak(Peak):
@@ -177,8 +177,8 @@ class PythonPeak(_PolledPeak):
             objects = self._baseline.growth(1)
         finally:
             sys.setswitchinterval(self._POLL_SECONDS)
-        self._context.report("objects", objects)
-        self._context.report("lines", lines.compare(None, snapshot, 1, self._context.places))
+        self._context.report({"objects": objects})
+        self._context.report({"lines": lines.compare(None, snapshot, 1, self._context.places)})
 
 
 class SystemPeak(_PolledPeak):
@@ -191,4 +191,4 @@ class SystemPeak(_PolledPeak):
         self._before = processes.inventory()
 
     def _look_at_peak(self) -> None:
-        self._context.report("system", processes.compare(self._before, processes.inventory(), 1))
+        self._context.report({"system": processes.compare(self._before, processes.inventory(), 1)})

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Dict, Iterable, Optional, Set, Tuple
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Place
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _WORKER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
@@ -69,19 +69,18 @@ class Places:
                 return innermost, (path, number)
         return (innermost, None) if innermost else None
 
-    def describe(self, innermost: Line, users: Optional[Line]) -> Optional[Message]:
+    def describe(self, innermost: Line, users: Optional[Line]) -> Optional[Place]:
         path, number = users or innermost
         if path == "<unknown>":
             return None  # a native thread
         source = linecache.getline(path, number).strip()
-        return {
-            "line": f"{self._short(path)}:{number}",
-            "source": source if len(source) <= _LONGEST_SOURCE else source[:_LONGEST_SOURCE] + "…",
-            "inside": f"{self._short(innermost[0])}:{innermost[1]}"
-            if users and users != innermost
-            else None,
-            "is_users": users is not None,
-        }
+        is_inside = users and users != innermost
+        return Place(
+            line=f"{self._short(path)}:{number}",
+            source=source if len(source) <= _LONGEST_SOURCE else source[:_LONGEST_SOURCE] + "…",
+            inside=f"{self._short(innermost[0])}:{innermost[1]}" if is_inside else None,
+            is_users=users is not None,
+        )
 
     def _origin(self, line: Line) -> Line:
         if _GENERATED in line[0] and line[0] not in self._generated_files:

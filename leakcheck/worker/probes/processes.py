@@ -8,8 +8,8 @@ import threading
 from collections import Counter
 from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
 
-from leakcheck.protocol import Message
 from leakcheck.worker import proc
+from leakcheck.worker.findings import Count
 from leakcheck.worker.probes.context import CannotProbeError
 
 _MAPPING = re.compile(r"^[0-9a-f]+-[0-9a-f]+ (\S+) \S+ \S+ \S+ *(.*)\n((?:[A-Z].*\n)+)", re.M)
@@ -57,14 +57,14 @@ def inventory() -> Inventory:
     return found
 
 
-def compare(before: Inventory, after: Inventory, iterations: int) -> Message:
-    topics: Dict[str, List[Message]] = {}
+def compare(before: Inventory, after: Inventory, iterations: int) -> Dict[str, List[Count]]:
+    topics: Dict[str, List[Count]] = {}
     for key, entry in after.items():
         more = entry.amount - (before[key].amount if key in before else 0)
         if more > 0:
-            row = dict(entry._asdict(), more=more, rate=more / iterations)
+            row = Count(entry.name, more / iterations, more, None, entry.in_child, entry.is_native)
             topics.setdefault(entry.topic, []).append(row)
-    return {t: sorted(rows, key=lambda r: -r["more"])[:_MOST_ROWS] for t, rows in topics.items()}
+    return {t: sorted(rows, key=lambda r: -r.more)[:_MOST_ROWS] for t, rows in topics.items()}
 
 
 def _entries() -> Iterator[Entry]:

@@ -6,7 +6,7 @@ import tempfile
 import tracemalloc
 from typing import Iterable, Optional
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Found
 from leakcheck.worker.probes import holders, lines
 from leakcheck.worker.probes.places import Places
 
@@ -35,7 +35,7 @@ class HolderSearch:
         self._drop_garbage()
         self._before = tracemalloc.take_snapshot()
 
-    def finish(self, iterations: int) -> Message:
+    def finish(self, iterations: int) -> Found:
         self._iterations += iterations
         self._drop_garbage()
         snapshot = tracemalloc.take_snapshot()

@@ -10,7 +10,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Stack, Stacks
 from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
 
 _MOST_STACKS = 400  # building one model has thousands, but those beyond add up to little
@@ -70,19 +70,19 @@ class Recording(contextlib.ExitStack):
         reader = self._memray.FileReader(self._path)
         return self._sites(reader.get_high_watermark_allocation_records())
 
-    def describe(self, sites: Dict[Site, float]) -> Message:
+    def describe(self, sites: Dict[Site, float]) -> Stacks:
         largest = sorted((s for s in sites if sites[s] > 0), key=lambda site: -sites[site])
         stacks = [
-            {
-                "frames": frames,
-                "place": place and self._places.describe(*place[:2]),
-                "files": place[2] if place else [],
-                "is_pythons": is_pythons,
-                "bytes": sites[frames, place, is_pythons],
-            }
+            Stack(
+                frames=list(frames),
+                place=place and self._places.describe(*place[:2]),
+                files=list(place[2]) if place else [],
+                is_pythons=is_pythons,
+                bytes=sites[frames, place, is_pythons],
+            )
             for frames, place, is_pythons in largest[:_MOST_STACKS]
         ]
-        return {"bytes": sum(sites.values()), "stacks": stacks}
+        return Stacks(sum(sites.values()), stacks)
 
     def _sites(self, records: Iterable[Any]) -> Dict[Site, float]:
         sites: Dict[Site, float] = Counter()  # type: ignore[assignment]
@@ -105,7 +105,7 @@ class Recording(contextlib.ExitStack):
         return sites
 
 
-def growth(short: Recording, first: int, long: Recording, second: int) -> Message:
+def growth(short: Recording, first: int, long: Recording, second: int) -> Stacks:
     sites, extra = long.at_the_end(), second - first
     if extra <= 0:  # steps have become so slow that the second window was no longer
         return long.describe({site: size / second for site, size in sites.items()})

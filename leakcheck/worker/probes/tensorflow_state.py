@@ -10,7 +10,7 @@ import types
 from collections import Counter
 from typing import Any, Dict, Iterator, List
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import TensorFlowChange
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.references import LEAVES, Kind, full_names
 
@@ -35,10 +35,11 @@ class TensorFlowState:
     def report_changes(self, iterations: int) -> None:
         if self._before:
             with self._context.reporting_errors(_PART):
-                changes = list(_changes(marshal.loads(self._before), _find(), iterations))
-                for change in changes:
-                    change["is_users"] = "name" in change and self._is_users(change["name"])
-                self._context.report("tensorflow", changes)
+                changes = [
+                    change._replace(is_users=bool(change.name) and self._is_users(change.name))
+                    for change in _changes(marshal.loads(self._before), _find(), iterations)
+                ]
+                self._context.report({"tensorflow": changes})
 
     def _is_users(self, graph_name: str) -> bool:
         """Whether the user wrote a function of this name. tf.data puts a prefix before it."""
@@ -81,27 +82,29 @@ def _count(found: Dict[str, List[Any]]) -> Dict[str, Any]:
     }
 
 
-def _changes(before: Message, found: Dict[str, List[Any]], iterations: int) -> Iterator[Message]:
+def _changes(
+    before: Dict[str, Any], found: Dict[str, List[Any]], iterations: int
+) -> Iterator[TensorFlowChange]:
     after = _count(found)
-    operations: Dict[str, int] = Counter()
+    operations: Counter[str] = Counter()
     for graph in found["graph"] + found["trace"]:
         known = before["operations"].get(id(graph))
         if known is not None and graph.version > known:
             for operation in graph.get_operations():
                 operations[operation.type] += operation._id > known
-    kinds = {name: count / iterations for name, count in operations.items() if count}
+    kinds = [(name, count / iterations) for name, count in operations.most_common() if count]
     if kinds:
-        yield {"what": "operations", "count": sum(kinds.values()), "kinds": kinds}
+        yield TensorFlowChange("operations", sum(rate for _, rate in kinds), kinds=kinds)
     for name, count in after["traces"].items():
         more = count - before["traces"].get(name, 0)
         if more > 1:
             traces = [graph for graph in found["trace"] if graph.name == name]
             traces.sort(key=lambda graph: (len(graph._graph_key), graph._graph_key))  # by age
             inputs = [_signature(graph) for graph in traces[-2:]]
-            yield {"what": "traces", "count": more / iterations, "name": name, "inputs": inputs}
+            yield TensorFlowChange("traces", more / iterations, name=name, inputs=inputs)
     for what in ("tapes", "py_funcs", "sessions", "iterators", "graphs"):
         if after[what] - before[what] > 1:
-            yield {"what": what, "count": (after[what] - before[what]) / iterations}
+            yield TensorFlowChange(what, (after[what] - before[what]) / iterations)
 
 
 def _signature(graph: Any) -> str:

@@ -4,6 +4,7 @@ import gc
 import sys
 from typing import Any, Set, Tuple
 
+from leakcheck.worker.findings import Count
 from leakcheck.worker.probes.census import collector_off, users_variables
 from leakcheck.worker.probes.context import ProbeContext
 from leakcheck.worker.probes.references import Kind
@@ -18,7 +19,7 @@ def count(context: ProbeContext) -> Script:
     done = yield Window(min(context.plan["window"], _MOST_ITERATIONS), context.plan["seconds"])
     after, tensor = _longest_graph()
     rate = (after - before) / done
-    context.report("counts", [{"name": _name(tensor, context), "rate": rate}] if rate >= 1 else [])
+    context.report({"counts": [Count(_name(tensor, context), rate)] if rate >= 1 else []})
 
 
 def _longest_graph() -> Tuple[int, Any]:

@@ -5,12 +5,13 @@ import gc
 import os
 import sys
 from time import perf_counter
-from typing import Optional, Tuple, cast
+from typing import Optional, Tuple
 
 from leakcheck.protocol import ChannelClosedError, Progress
 from leakcheck.worker import packages
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Steps
+from leakcheck.worker.script import messages
 from leakcheck.worker.script.finder import Finder, Site
 from leakcheck.worker.script.messages import Headway, Order
 from leakcheck.worker.script.searching import Search
@@ -32,13 +33,13 @@ class Follower:
         __tracebackhide__ = True
         self.finder = Finder(self._choose, self._turn, self._end_search, named, warmup)
         self._leak, self._main_file = leak, os.path.abspath(target)
-        self._pid = os.getpid()
+        self._channel, self._pid = leak._channel, os.getpid()
         self._is_stopping = self._was_frozen = False
         self._steps: Optional[Steps] = None
         self._search: Optional[Search] = None
         self._measure_by: Optional[float] = None
         self._report_at = 0.0
-        leak._ask("script", environment=packages.describe())
+        self._channel.ask(messages.SCRIPT, packages.describe())
 
     def note_import(self) -> None:
         """Shows the supervisor that the program is still starting, however long that takes."""
@@ -52,14 +53,15 @@ class Follower:
                 self._end_measuring()
                 self._end_search()
                 files = sorted(self.finder.users_files)
-                self._leak._ask("script_end", files=files, environment=packages.describe())
+                ended = messages.Ended(files=files, environment=packages.describe())
+                self._channel.ask(messages.SCRIPT_END, ended)
 
     def _choose(self, site: Site) -> None:
         __tracebackhide__ = True
         try:
             self._end_search()
             self._end_measuring()
-            self._leak._ask("script_loop", **self.finder.describe(site))
+            self._channel.ask(messages.SCRIPT_LOOP, self.finder.describe(site))
             self._report(site)
         except ChannelClosedError:
             self._go_on_alone()
@@ -93,7 +95,7 @@ class Follower:
         __tracebackhide__ = True
         if not self._search:  # it would find our messages
             headway = Headway(seconds=site.seconds, done=site.done())
-            self._obey(cast(Order, self._leak._ask("script_progress", **headway)), site)
+            self._obey(self._channel.ask(messages.SCRIPT_PROGRESS, headway), site)
         site.turned = perf_counter()  # our own pauses are not the loop's time
         is_resting = not (self._steps or self._measure_by)
         self._report_at = site.turned + (_RESTING_REPORT_SECONDS if is_resting else _REPORT_SECONDS)
@@ -141,7 +143,7 @@ class Follower:
         if search and os.getpid() == self._pid:
             findings = search.finish()
             with contextlib.suppress(ChannelClosedError):
-                self._leak._ask("script_findings", findings=findings)
+                self._channel.ask(messages.SCRIPT_FINDINGS, findings)
 
     def _go_on_alone(self) -> None:
         """A job of hours must not be lost because its supervisor was."""

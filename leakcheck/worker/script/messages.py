@@ -1,13 +1,10 @@
 """What a program's process and its supervisor tell each other, beside a scenario's messages."""
 
-from typing import TYPE_CHECKING, List, Optional, Tuple
+from typing import List, Optional, Tuple
 
-from leakcheck.protocol import Endpoint
-
-if TYPE_CHECKING:
-    from typing import TypedDict
-else:
-    TypedDict = dict  # Python 3.6 has none
+from leakcheck.protocol import Endpoint, Kind, TypedDict
+from leakcheck.worker.findings import Found
+from leakcheck.worker.messages import Packages
 
 
 class Program(TypedDict):
@@ -27,7 +24,7 @@ class ProgramStart(Program):
 
 
 class FoundLoop(TypedDict):
-    """Kind "script_loop": from now on, this is the loop that is followed."""
+    """From now on, this is the loop that is followed."""
 
     title: str
     prepares: bool  # it seems to get data ready for the work that follows
@@ -37,7 +34,7 @@ class FoundLoop(TypedDict):
 
 
 class Headway(TypedDict):
-    """Kind "script_progress", between two turns of the loop. The reply is an `Order`."""
+    """Told between two turns of the loop."""
 
     seconds: float  # that the loop has run for
     done: Optional[float]  # its share of all turns, if their number is known
@@ -50,3 +47,15 @@ class Order(TypedDict):
     longest: float  # the seconds that it may take for that
     in_children: bool  # most of the growth is in their heaps
     slope: float  # the bytes a turn that it is to account for
+
+
+class Ended(TypedDict):
+    files: List[str]  # the user's own that the program ran
+    environment: Packages
+
+
+SCRIPT = Kind[Packages, None]("script")
+SCRIPT_LOOP = Kind[FoundLoop, None]("script loop")
+SCRIPT_PROGRESS = Kind[Headway, Order]("script progress")
+SCRIPT_FINDINGS = Kind[Found, None]("script findings")
+SCRIPT_END = Kind[Ended, None]("script end")

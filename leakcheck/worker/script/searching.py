@@ -5,7 +5,7 @@ import sys
 from time import perf_counter
 from typing import Any, Iterator, Sequence
 
-from leakcheck.protocol import Message
+from leakcheck.worker.findings import Found, Trouble
 from leakcheck.worker.script.messages import Order
 
 _SETTLING_TURNS = 2  # after which the batches in use have been made under the trace too
@@ -29,12 +29,14 @@ class _InChildren:
     def advance(self, iterations: int) -> None:
         self._iterations += iterations
 
-    def finish(self, iterations: int) -> Message:
+    def finish(self, iterations: int) -> Found:
         found = list(self._searches.finish(self._iterations + iterations).values())
-        for child in found:
+        children = [
             # Where no objects show it, the children are taken to grow alike.
-            child["share"] = min(max(child["objects"]["bytes"] / self._slope, 1 / len(found)), 1)
-        return {"children": sorted(found, key=lambda child: -child["objects"]["bytes"])}
+            child._replace(share=min(max(child.objects.bytes / self._slope, 1 / len(found)), 1))
+            for child in found
+        ]
+        return {"children": sorted(children, key=lambda child: -child.objects.bytes)}
 
 
 class Search:
@@ -42,7 +44,7 @@ class Search:
 
     def __init__(self, main_file: str, order: Order, ignored: Sequence[object]) -> None:
         self._main_file, self._order, self._ignored = main_file, order, [*ignored, self]
-        self._findings: Message = {}
+        self._findings: Found = {}
         self._search: Any = None
         self._begin(everything=order["in_children"] or len(sys.modules) < _MANY_MODULES)
 
@@ -55,14 +57,15 @@ class Search:
                 self._settled = self._turns
         if not self._has_seen_enough():
             return True
-        holders = self.finish().get("objects", {}).get("holders", ())
-        held = sum(holder["bytes"] for holder in holders)
+        found = self.finish()
+        holders = found["objects"].holders if "objects" in found else []
+        held = sum(holder.bytes for holder in holders)
         if self._is_thorough or (holders and held >= self._order["slope"] / 2):
             return False
         self._begin(everything=True)
         return True
 
-    def finish(self) -> Message:
+    def finish(self) -> Found:
         search, self._search = self._search, None
         if search:
             with self._noting_errors():
@@ -95,4 +98,4 @@ class Search:
             yield
         except Exception as error:
             reason = f"{type(error).__name__}: {error}"[:300]
-            self._findings = self._findings or {"error": {"part": None, "reason": reason}}
+            self._findings = self._findings or {"error": Trouble(None, reason)}
