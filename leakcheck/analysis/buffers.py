@@ -7,29 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from leakcheck import signals
-from leakcheck.analysis import patience
+from leakcheck.analysis import enlargement, patience
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.decide import decide, judge
+from leakcheck.analysis.decide import decide
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array
 from leakcheck.analysis.holders import Holder, holders_in
 from leakcheck.analysis.judgement import Judgement, passing_judgement
-from leakcheck.analysis.model import Sample, Survey
+from leakcheck.analysis.model import Buffering, Sample, Survey
 from leakcheck.worker.buffers import tensor_pool
 from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES
-
-# The first survey must come well before the judged half, and later than most scenarios pass.
-_FIRST_SURVEY_SHARE, _FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
-_FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
-# Bytes. The first survey itself keeps twice as much, and any cycles of the step that it interrupts.
-_WORTH_A_SURVEY = 16 * 1024
-_MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
-_MAIN_SHARE = 0.4  # of a leak, for a holder with no limit to be called its cause
-_OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
-# Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
-_MOST_NOISE = 1 / 3
-_BATCHES_IN_TRANSIT = 2  # one being sent and one being received, as by the tf.data service
-_MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
 
 
 def _is_level(evidence: Evidence) -> bool:
@@ -73,9 +60,9 @@ class Buffers:
         """Those that account for growth and are not yet full, the one with most to come first."""
         filling = [holder for holder in self._bounded if holder.is_filling]
         rate = sum(holder.rate() for holder in filling)
-        if rate <= self.raw.limit or self.net is self.raw:
+        if rate <= self.raw.limit or not self._series:
             return []
-        main = (holder for holder in filling if holder.rate() >= _MATTERS * rate)
+        main = (holder for holder in filling if holder.rate() >= th.HOLDER_MATTERS * rate)
         return sorted(main, key=lambda holder: -holder.remaining)
 
     @property
@@ -99,27 +86,47 @@ class Buffers:
             return 0.0
         free = self.raw.trend("free")
         share = free.fit.slope / self.filling_rate
-        return share if free.keeps_rising and share <= _MOST_HOLES else 0.0
+        return share if free.keeps_rising and share <= th.MOST_HOLES else 0.0
+
+    @cached_property
+    def _series(self) -> dict[str, Array]:
+        return dict(self._net_series()) if self._bounded else {}
 
     @cached_property
     def net(self) -> Evidence:
         """The evidence without what bounded holders hold, and with the doubt in that."""
-        raw = self.raw
-        series = dict(self._net_series()) if self._bounded else {}
-        if not series:
+        raw, series = self.raw, self._series
+        if not self._surveyed:
             return raw
         samples = [
             replace(sample, values={**sample.values, **{n: y[at] for n, y in series.items()}})
             for at, sample in enumerate(raw.samples)
         ]
-        share = 0.0 if "heap" in raw.last.values else _OTHER_MALLOC_DOUBT
-        doubt = sum(
+        doubt = self._doubt() if series else 0.0
+        return Evidence(samples, replace(raw.budget, doubt=doubt, buffering=self._buffering()))
+
+    def _buffering(self) -> Buffering:
+        batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
+        if not self.filling:
+            return Buffering(batch=batch)
+        is_sure = self.filling[0].is_sure_to_fill and not self.raw.settings.iterations
+        return Buffering(
+            rate=self.filling_rate,
+            level=self.level,
+            is_sure=is_sure or patience.may_convict(self.raw),
+            leaves_holes=bool(self._holes),
+            fills_the_pool=any(holder.last.pooled for holder in self.filling),
+            batch=batch,
+        )
+
+    def _doubt(self) -> float:
+        share = 0.0 if "heap" in self.raw.last.values else th.OTHER_MALLOC_DOUBT
+        return sum(
             abs(holder.rate("doubt"))
             + share * abs(holder.rate())
             + tensor_pool.DOUBT * abs(holder.rate("pooled")) * (holder.last.keeps != IN_FLIGHT)
             for holder in self._bounded
         )
-        return Evidence(samples, replace(raw.budget, doubt=doubt))
 
     def _net_series(self) -> Iterator[tuple[str, Array]]:
         samples = self.raw.samples
@@ -145,44 +152,16 @@ class Buffers:
         since = samples.index(self._surveyed[0])
         for name, y in read.items():
             net = y - held[name] + held[name][0]
+            if not fills_the_pool:
+                net = enlargement.without(name, net, samples, self._bounded)
             # Bytes that a signal does not show, as those of shared data, must not hide others.
             if _unrest(net[since:]) < _unrest(y[since:]):
                 yield name, net
 
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""
-        net = self.net
-        judgement = decide(net, final)
-        # TensorFlow's pool adds to its index in one lump for each new region.
-        scatter = ("noise", "lumps") if any(h.last.pooled for h in self.filling) else ("noise",)
-        if judgement and judgement.doubt in scatter and judgement.culprit in net.memory:
-            judgement = self._beyond_work_in_progress(judgement)
-        if net is self.raw:
-            return judgement
-        if judgement and judgement.verdict == "fragmentation" and self._holes:
-            judgement = passing_judgement(net)
-        if self._will_not_fit(final) and not (judgement and judgement.verdict == "leak"):
-            over = replace(passing_judgement(net), verdict="over_budget", signal="rss")
-            judgement = replace(over, resolution=None, level=None, unreached={}, hourly=None)
-        return judgement and self._restated(judgement)
-
-    def _beyond_work_in_progress(self, noisy: Judgement) -> Judgement:
-        """Judged again with the scatter of elements that are in no buffer yet, or in no longer."""
-        net, trend = self.net, self.net.trend(noisy.culprit or "")
-        batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
-        in_transit = _BATCHES_IN_TRANSIT * batch / trend.span * (trend.fit.low <= trend.limit)
-        noise = min(2 * trend.fit.margin, max(_MOST_NOISE * self.filling_rate, in_transit))
-        budget = replace(net.budget, doubt=net.budget.doubt + noise)
-        return replace(judge(net.samples, budget), is_blurred=not self.filling)
-
-    def _will_not_fit(self, final: bool) -> bool:
-        raw = self.raw
-        if not self.filling or self.level <= min(
-            raw.settings.max_peak or np.inf, raw.budget.max_memory
-        ):
-            return False
-        is_sure = self.filling[0].is_sure_to_fill and not raw.settings.iterations
-        return final or is_sure or patience.may_convict(raw)
+        judgement = decide(self.net, final)
+        return self._restated(judgement) if judgement and self._series else judgement
 
     def _restated(self, judgement: Judgement) -> Judgement:
         """A level is that of all the memory, and a signal's slope is the one that was measured."""
@@ -223,26 +202,26 @@ class Buffers:
 
     def _is_due(self) -> bool:
         last, settings = self.raw.last, self.raw.settings
-        if self._rise_since(self._middle) >= _FAST_RISE_SHARE * self.raw.budget.max_memory:
+        if self._rise_since(self._middle) >= th.FAST_RISE_SHARE * self.raw.budget.max_memory:
             return True
         if settings.iterations:
             length = settings.iterations - settings.warmup
-            return last.iteration - settings.warmup >= _FIRST_SURVEY_SHARE_OF_FIXED_RUN * length
+            return last.iteration - settings.warmup >= th.FIRST_SURVEY_SHARE_OF_FIXED_RUN * length
         is_far = self.raw.grown >= th.FAR_BYTES / 4 and self._rise_since(self._middle) > 0
-        return is_far or last.elapsed >= _FIRST_SURVEY_SHARE * settings.seconds
+        return is_far or last.elapsed >= th.FIRST_SURVEY_SHARE * settings.seconds
 
     def _has_moved(self) -> bool:
         """After a stall a survey is due early, when a few stray bytes still look like a slope."""
         later = [sample for sample in self.raw.samples if sample.iteration >= th.FIRST_STEPS]
         return any(
-            np.ptp([sample.values.get(name, 0) for sample in later]) > _WORTH_A_SURVEY
+            np.ptp([sample.values.get(name, 0) for sample in later]) > th.WORTH_A_SURVEY
             for name in self.raw.memory
         )
 
     def _grows_in_children(self) -> bool:
         """A survey cannot see there, and would itself copy pages that the worker shares."""
         theirs = _in_children(self.raw.last) - _in_children(self.raw.sample_at(self._middle))
-        return theirs > 0 and theirs > (1 - _MATTERS) * self._rise_since(self._middle)
+        return theirs > 0 and theirs > (1 - th.HOLDER_MATTERS) * self._rise_since(self._middle)
 
     def _rise_since(self, iteration: float) -> float:
         return self.raw.last.in_use - self.raw.sample_at(iteration).in_use
@@ -256,9 +235,9 @@ class Buffers:
         ):
             return False
         if len(holder.readings) == 1:
-            return last.bytes >= _MATTERS * abs(self._rise_since(self._middle))
+            return last.bytes >= th.HOLDER_MATTERS * abs(self._rise_since(self._middle))
         change = max(abs(each.bytes - first.bytes) for each in holder.readings)
-        return change >= _MATTERS * abs(self._rise_since(holder.iterations[0]))
+        return change >= th.HOLDER_MATTERS * abs(self._rise_since(holder.iterations[0]))
 
     def unlimited(self, slope: float) -> list[Holder]:
         """The holders that no capacity bounds, and that gain much of a leak of this size."""
@@ -267,7 +246,7 @@ class Buffers:
             for holder in self.holders
             if holder.last.keeps != IN_FLIGHT and holder not in self._bounded
             if holder.last.capacity is None or holder.has_growing_items
-            if holder.rate() >= _MAIN_SHARE * slope > 0 or holder.last.obstacle
+            if holder.rate() >= th.HOLDER_IS_CAUSE * slope > 0 or holder.last.obstacle
         ]
         return sorted(found, key=lambda holder: -holder.rate())
 

@@ -16,7 +16,7 @@ from leakcheck.analysis.judgement import (
     streaming_judgement,
     unsettled_judgement,
 )
-from leakcheck.analysis.model import Budget, Sample
+from leakcheck.analysis.model import Budget, Buffering, Sample
 from leakcheck.analysis.trend import CountTrend, Trend
 from leakcheck.signals import BYTE_SIGNALS, COUNTS
 
@@ -73,6 +73,16 @@ def _grows_with_its_stream(evidence: Evidence, final: bool) -> Judgement | None:
     return within_epoch and streaming_judgement(evidence, *within_epoch)
 
 
+def _will_not_fit(evidence: Evidence, final: bool) -> Judgement | None:
+    """A buffer is filling toward more than is allowed, although the run may never get there."""
+    buffering = evidence.budget.buffering
+    allowed = min(evidence.settings.max_peak or np.inf, evidence.budget.max_memory)
+    if buffering.level <= allowed or not (final or buffering.is_sure):
+        return None
+    over = replace(passing_judgement(evidence), verdict="over_budget", signal="rss")
+    return replace(over, resolution=None, level=None, unreached={}, hourly=None)
+
+
 def _too_early_to_pass(evidence: Evidence, final: bool) -> Judgement | None:
     settings = evidence.settings
     if final:
@@ -88,12 +98,28 @@ def _inconclusive(evidence: Evidence, final: bool) -> Judgement | None:
     for name, trend in evidence.trends.items():
         is_just_under = trend.is_at_limit and trend.fit.slope <= trend.allowed
         if not (trend.has_levelled or is_just_under or isinstance(trend, CountTrend)):
-            return unsettled_judgement(evidence, name)
+            return _beyond_work_in_progress(evidence, unsettled_judgement(evidence, name))
     return None
 
 
+def _beyond_work_in_progress(evidence: Evidence, unsettled: Judgement) -> Judgement:
+    """Judged again with the scatter of elements that are in no buffer yet, or in no longer."""
+    budget, buffering = evidence.budget, evidence.budget.buffering
+    scatter = ("noise", "lumps") if buffering.fills_the_pool else ("noise",)
+    trend = evidence.memory.get(unsettled.culprit or "")
+    if trend is None or unsettled.doubt not in scatter or not (buffering.rate or buffering.batch):
+        return unsettled
+    in_transit = (
+        th.BATCHES_IN_TRANSIT * buffering.batch / trend.span * (trend.fit.low <= trend.limit)
+    )
+    noise = min(2 * trend.fit.margin, max(th.MOST_NOISE * buffering.rate, in_transit))
+    once = Buffering(leaves_holes=buffering.leaves_holes)
+    wider = replace(budget, doubt=budget.doubt + noise, buffering=once)
+    return replace(judge(evidence.samples, wider), is_blurred=not buffering.rate)
+
+
 def _fragmentation(evidence: Evidence, final: bool) -> Judgement | None:
-    if "outside" not in evidence.memory:
+    if "outside" not in evidence.memory or evidence.budget.buffering.leaves_holes:
         return None
     rss = evidence.trend("rss")
     if rss.rise < th.FRAGMENTED_BYTES or not rss.keeps_rising:
@@ -115,6 +141,7 @@ _LADDER: tuple[Callable[[Evidence, bool], Judgement | None], ...] = (
     _too_few_samples,
     _leak,
     _grows_with_its_stream,
+    _will_not_fit,
     _too_early_to_pass,
     _inconclusive,
     _fragmentation,

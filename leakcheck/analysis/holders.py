@@ -7,17 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.fit import Array, fit_line
 from leakcheck.analysis.model import Sample
 from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, Holding, identity
-
-_FEWEST_READINGS = 3  # in the judged half; two cannot tell a rise from a chance
-# By this much new items may outweigh the first ones: small integers are shared and large ones are
-# not, and a number in a text gains digits.
-_LIKE_ITEMS_BYTES, _LIKE_ITEMS_SHARE = 64, 0.01
-_ITEM_SIGMAS = 4  # sizes are often skewed, and they are compared after every sample
-# Of the strides. Among sizes that only vary, a new record comes in about one of ten.
-_KEEPS_RISING, _FEWEST_RISES = 2 / 3, 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +27,7 @@ class Holder:
     def _start(self) -> int:
         """The reading from which it is judged."""
         before = int(np.searchsorted(self.iterations, self.middle, side="right")) - 1
-        return max(min(before, len(self.readings) - _FEWEST_READINGS), 0)
+        return max(min(before, len(self.readings) - th.FEWEST_READINGS), 0)
 
     @property
     def _span(self) -> int:
@@ -52,10 +45,11 @@ class Holder:
     def is_bounded(self) -> bool:
         """Whether what it gains can be put down to its capacity."""
         last, half = self.last, len(self.readings) // 2
-        if len(self.readings) < _FEWEST_READINGS or self._multiplies(half):
+        if len(self.readings) < th.FEWEST_READINGS or self._multiplies(half):
             return False
         if last.keeps == IN_FLIGHT:
-            has_limit = last.capacity is not None or not _keeps_rising(self._series("count"))
+            has_limit = last.capacity is not None or last.has_budget
+            has_limit = has_limit or not _keeps_rising(self._series("count"))
             return has_limit and not self.has_growing_items
         has_changed = any(each.count != last.count for each in self.readings)
         is_within = last.fill is not None and last.fill <= 1
@@ -70,7 +64,7 @@ class Holder:
     def has_growing_items(self) -> bool:
         """Those of a tf.data cache may grow as they like, since none is ever replaced."""
         held = [at for at in range(self._start, len(self.readings)) if self.readings[at].count]
-        if len(held) < _FEWEST_READINGS or self.last.keeps not in (OBJECTS, IN_FLIGHT):
+        if len(held) < th.FEWEST_READINGS or self.last.keeps not in (OBJECTS, IN_FLIGHT):
             return False
         first, last = self.readings[held[0]], self.readings[held[-1]]
         rise = last.item - first.item
@@ -87,13 +81,13 @@ class Holder:
 
     @property
     def _likeness(self) -> float:
-        return max(_LIKE_ITEMS_BYTES, _LIKE_ITEMS_SHARE * self.last.item)
+        return max(th.LIKE_ITEMS_BYTES, th.LIKE_ITEMS_SHARE * self.last.item)
 
     @property
     def _chance_in_item(self) -> float:
         first, last = self.readings[self._start], self.last
         variance = 1 / max(first.count, 1) + 1 / max(last.count, 1)
-        return _ITEM_SIGMAS * max(first.spread, last.spread) * math.sqrt(variance)
+        return th.ITEM_SIGMAS * max(first.spread, last.spread) * math.sqrt(variance)
 
     @property
     def unseen_growth(self) -> float:
@@ -125,6 +119,11 @@ class Holder:
         return self.iterations[-1] + round((1 - (self.last.fill or 1)) / self.rate("fill"))
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether AUTOTUNE chooses its size."""
+        return self.last.keeps == IN_FLIGHT and self.last.capacity is None
+
+    @property
     def is_sure_to_fill(self) -> bool:
         """Any other may stop short, as a cache of few keys or a queue that is drained does."""
         return self.last.keeps == CACHED
@@ -145,7 +144,7 @@ class Holder:
 
 def _keeps_rising(series: Array) -> bool:
     rises = int((np.diff(series) > 0).sum())
-    return rises >= max(_KEEPS_RISING * (len(series) - 1), _FEWEST_RISES)
+    return rises >= max(th.KEEPS_RISING * (len(series) - 1), th.FEWEST_RISES)
 
 
 def holders_in(surveyed: Iterable[Sample], middle: float) -> list[Holder]:

@@ -54,6 +54,18 @@ class Epochs:
 
 
 @dataclass(frozen=True)
+class Buffering:
+    """What the ladder must know of the buffers whose bytes were taken out of the samples."""
+
+    rate: float = 0.0  # bytes an iteration, of those that are filling
+    level: float = 0.0  # above the loop's start, once they are full
+    is_sure: bool = False  # that they will get there, or they have had their chance to stop
+    leaves_holes: bool = False  # the level includes the free space that grows with them
+    fills_the_pool: bool = False  # TensorFlow's, which adds to its index in lumps
+    batch: float = 0.0  # the bytes of the largest element that is in flight
+
+
+@dataclass(frozen=True)
 class Budget:
     settings: Settings = field(default_factory=Settings)
     tracked: Mapping[str, Rate] = field(default_factory=dict)
@@ -64,6 +76,7 @@ class Budget:
     max_memory: float = float("inf")  # the growth at which the worker is stopped
     mirrors: tuple[str, ...] = ()  # signals whose bytes are all in the heap or outside it too
     doubt: float = 0.0  # bytes an iteration by which the accounting of buffers may be wrong
+    buffering: Buffering = Buffering()
 
 
 @dataclass(frozen=True)

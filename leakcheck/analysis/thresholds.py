@@ -113,6 +113,34 @@ FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
 # One period on, at most this share of the variance is left. A wander keeps more at every long lag.
 LEFT_UNEXPLAINED = 0.1
 
+# ---- When to survey buffers
+
+# The first survey must come well before the judged half, and later than most scenarios pass.
+FIRST_SURVEY_SHARE, FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
+FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
+# Bytes. The first survey itself keeps twice as much, and any cycles of the step that it interrupts.
+WORTH_A_SURVEY = 16 * 1024
+HOLDER_MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
+
+# ---- What a buffer accounts for
+
+FEWEST_READINGS = 3  # of a holder in the judged half; two cannot tell a rise from a chance
+HOLDER_IS_CAUSE = 0.4  # of a leak, for a holder with no limit to be called its cause
+# By this much new items may outweigh the first ones: small integers are shared and large ones are
+# not, and a number in a text gains digits.
+LIKE_ITEMS_BYTES, LIKE_ITEMS_SHARE = 64, 0.01
+ITEM_SIGMAS = 4  # sizes are often skewed, and they are compared after every sample
+# Of the strides. Among sizes that only vary, a new record comes in about one of ten.
+KEEPS_RISING, FEWEST_RISES = 2 / 3, 4
+OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of their own
+# Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
+MOST_NOISE = 1 / 3
+BATCHES_IN_TRANSIT = 2  # one being sent and one being received, as by the tf.data service
+MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
+ENLARGED = 1.25  # times a buffer's earlier record; AUTOTUNE doubles it, and it fills by degrees
+# Times that record. A new region of TensorFlow's pool is as large as all the earlier ones together.
+LEAST_REGION, MOST_REGION = 1 / 4, 4
+
 # ---- The harness's own effects
 
 # In half a run. Under PYTHONMALLOC=malloc, small objects land on one shared page after another: a

@@ -25,6 +25,7 @@ class Holding(NamedTuple):
     item: float = 0.0  # the mean bytes of an item, without the holder's own tables
     spread: float = 0.0  # their standard deviation, where it is known
     largest: float = 0.0
+    has_budget: bool = False  # it states no capacity, but AUTOTUNE keeps it within its RAM budget
     # Why a holder that may well have a limit states none, and what to do about it.
     obstacle: Optional[str] = None
 

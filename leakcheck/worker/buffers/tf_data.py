@@ -231,7 +231,9 @@ def _in_flight(name: str, stages: List[Stage], index: int) -> Holding:
     holding = Holding(name, "a tf.data buffer", IN_FLIGHT, **_weigh(stages, index))
     size = stage["buffer_size"] if stage["name"] in ("shuffle", "prefetch") else 0
     if size <= 0:
-        return holding._replace(count=holding.count + stage["live"]["inner_count"])
+        inner = stage["live"]["inner_count"]
+        has_budget = stage["name"] == "prefetch" and not inner
+        return holding._replace(count=holding.count + inner, has_budget=has_budget)
     capacity = max(min(size, stage["length"]) if stage["length"] > 0 else size, 1)
     return holding._replace(capacity=capacity, fill=min(holding.count / capacity, 1.0))
 

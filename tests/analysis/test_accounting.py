@@ -1,0 +1,105 @@
+"""The accounting of buffers, on samples whose holders are recorded or written out."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from leakcheck.analysis.buffers import Buffers
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.model import Budget, Sample
+from leakcheck.settings import Settings
+from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, Holding
+
+# A healthy pipeline on TensorFlow 2.22, while AUTOTUNE doubled its prefetch from 8 to 512 batches.
+ENLARGED = json.loads(Path(__file__).with_name("enlarged_prefetch.json").read_text())
+ITERATIONS = range(0, 601, 15)
+STEP = 0.05
+
+
+def judged(samples, **options):
+    budget = Budget(Settings(**options), mirrors=("device",))
+    return Buffers(Evidence(samples, budget)).decide(final=True)
+
+
+def recorded(signals=(), leak=lambda iteration: 0):
+    return [
+        Sample(
+            at,
+            seconds,
+            seconds,
+            {name: size + leak(at) * (name in signals) for name, size in values.items()},
+            holdings=holdings and tuple(Holding(*row) for row in holdings),
+        )
+        for at, seconds, values, holdings in ENLARGED
+    ]
+
+
+def written_out(heap, holding, free=lambda iteration: 0):
+    def sample(at):
+        values = {"heap": heap(at), "free": free(at), "outside": 0}
+        values["rss"] = values["heap"] + values["free"]
+        return Sample(
+            at, at * STEP, at * STEP, values, holdings=(holding(at),) if at > 50 else None
+        )
+
+    return list(map(sample, ITERATIONS))
+
+
+def prefetch(_):
+    return Holding("prefetch(2)", "", IN_FLIGHT, 2, 10e6, capacity=2, fill=1, item=5e6)
+
+
+def cache(at, pooled=0):
+    return Holding("cache()", "", CACHED, at, at * 1e6, 0, pooled, capacity=2000, fill=at / 2000)
+
+
+@pytest.mark.parametrize("count", range(len(ENLARGED) // 2, len(ENLARGED) + 1))
+def test_a_prefetch_that_autotune_enlarges_is_bounded_wherever_the_run_ends(count):
+    assert judged(recorded()[:count]).verdict == "bounded"
+
+
+@pytest.mark.parametrize(
+    ("signals", "leak"),
+    [
+        (["rss", "heap"], lambda at: 60_000 * at),
+        (["rss", "heap"], lambda at: 30e6 * (at // 400)),
+        (["rss", "outside"], lambda at: 60_000 * at),
+        (["device"], lambda at: 60_000 * at),
+    ],
+    ids=["steady", "in lumps", "outside malloc", "of tensors"],
+)
+def test_a_leak_beside_it_is_still_one(signals, leak):
+    assert judged(recorded(signals, leak)).verdict == "leak"
+
+
+@pytest.mark.parametrize(
+    ("batches", "slope", "verdict"), [(1, 0, "flat"), (8, 0, "inconclusive"), (1, 100e3, "leak")]
+)
+def test_only_the_scatter_of_two_batches_in_transit_is_put_up_with(batches, slope, verdict):
+    rng = random.Random(0)
+    noise = {at: batches * 5e6 * rng.random() * (at > 50) for at in ITERATIONS}
+    judgement = judged(written_out(lambda at: slope * at + noise[at], prefetch))
+    assert judgement.verdict.replace("bounded", "flat") == verdict
+    assert judgement.is_blurred or verdict == "leak"
+
+
+def test_free_space_that_grows_with_a_cache_is_in_its_level_and_no_fragmentation():
+    judgement = judged(written_out(lambda at: at * 1e6, cache, free=lambda at: at * 0.5e6))
+    assert (judgement.verdict, judgement.level) == ("bounded", pytest.approx(3e9, rel=0.01))
+
+
+@pytest.mark.parametrize(("pooled", "verdict"), [(1000, "bounded"), (0, "inconclusive")])
+def test_one_lump_beside_a_cache_is_put_down_to_the_pool_only_if_it_fills_that(pooled, verdict):
+    samples = written_out(lambda at: at * 1e6 + 30e6 * (at > 570), lambda at: cache(at, pooled))
+    assert judged(samples).verdict == verdict
+
+
+def test_a_cache_that_will_not_fit_is_over_budget():
+    assert judged(written_out(lambda at: at * 1e6, cache), max_peak=1e9).verdict == "over_budget"
+
+
+def test_fragmentation_on_a_bending_curve_is_reported():
+    samples = written_out(lambda at: 0, prefetch, free=lambda at: 1e9 * (1 - 0.993**at))
+    assert judged(samples).verdict == "fragmentation"
