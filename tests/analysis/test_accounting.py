@@ -92,7 +92,7 @@ def test_free_space_that_grows_with_a_cache_is_in_its_level_and_no_fragmentation
 
 @pytest.mark.parametrize(("pooled", "verdict"), [(1000, "bounded"), (0, "inconclusive")])
 def test_one_lump_beside_a_cache_is_put_down_to_the_pool_only_if_it_fills_that(pooled, verdict):
-    samples = written_out(lambda at: at * 1e6 + 30e6 * (at > 570), lambda at: cache(at, pooled))
+    samples = written_out(lambda at: at * 1e6 + 9e6 * (at > 570), lambda at: cache(at, pooled))
     assert judged(samples).verdict == verdict
 
 
