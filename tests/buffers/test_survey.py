@@ -14,6 +14,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from scenario_runs import eventually
 
 from leakcheck.worker.buffers.survey import Surveyor
 
@@ -138,6 +139,28 @@ def test_holders_are_named_as_the_user_would_write_them():
     assert surveyed("agent.by_class[…]", surveyor).capacity == 1000
     nearer = agent.by_class[3]  # noqa: F841 (a loop's variable moves from one to the next)
     assert surveyed("agent.by_class[…]", surveyor).members == 100
+
+
+class Loader:
+    seen = [bytes(1000)]  # noqa: RUF012
+
+
+def test_a_class_attribute_is_named_and_the_dict_that_it_is_in_is_not():
+    names = [each.name for each in Surveyor().survey()]
+    assert "Loader.seen" in names and "Loader" not in names
+
+
+def test_grains_prefetch_tells_how_full_it_is():
+    grain = pytest.importorskip("grain")
+    options = grain.ReadOptions(num_threads=2, prefetch_buffer_size=40)
+    rows = iter(grain.MapDataset.range(999).map(lambda _: bytes(5000)).to_iter_dataset(options))
+    next(rows)
+
+    def prefetch():
+        return next(each for each in Surveyor().survey() if each.kind == "Grain's prefetch")
+
+    assert eventually(lambda: prefetch().fill == 1)
+    assert prefetch().bytes == pytest.approx(40 * 5000, rel=0.1)
 
 
 def test_none_of_the_programs_code_is_called():

@@ -120,7 +120,7 @@ def name_of(step: Step) -> str:
     if type(way) is str:
         return way
     parent = way[0]
-    if type(parent) is dict and type(way[1]) is tuple and _is_namespace(parent, way[1][0]):
+    if is_namespace(way):
         return name_of(way[1]) + "." + str(_key(parent, thing))
     if type_name(type(parent)) == "cell" and type(way[1]) is tuple and type(way[1][1]) is tuple:
         function = way[1][1][0]
@@ -130,9 +130,12 @@ def name_of(step: Step) -> str:
     return name_of(way) + _label(parent, thing)
 
 
-def _is_namespace(table: Dict[Any, Any], owner: Any) -> bool:
-    with contextlib.suppress(Exception):
-        return issubclass(type(owner), type) or attributes(owner) is table
+def is_namespace(step: Step) -> bool:
+    """Whether it is the dict of an object's or a class's attributes, which has no name itself."""
+    table, way = step
+    if type(table) is dict and type(way) is tuple:
+        with contextlib.suppress(Exception):
+            return issubclass(type(way[0]), type) or attributes(way[0]) is table
     return False
 
 

@@ -126,7 +126,7 @@ class Surveyor:
                 if container and contents and contents.capacity is not None:
                     limited.append((name(step), container, thing))
                     return False
-                if container and contents and contents.count:
+                if container and contents and contents.count and not search.is_namespace(step):
                     unlimited.append((contents.count, container, step))
                     return not container.is_sought
             return True
