@@ -1,4 +1,4 @@
-# Proves each week that the leaks in docs/old-releases.md are still found on those releases.
+# Proves each week what the catalogue and docs/old-releases.md say of other releases.
 name: versions
 
 on:
@@ -12,7 +12,15 @@ permissions:
 jobs:
   versions:
     runs-on: ubuntu-24.04
-    timeout-minutes: 60
+    timeout-minutes: 120
+    strategy:
+      fail-fast: false
+      matrix: # the catalogue is in parts, since all its releases would not fit on a runner's disk
+        script:
+          - versions.py
+          - prove_catalogue.py '^(loaders|numpy_arrays|test_)'
+          - prove_catalogue.py '^(keras_models|tf_data)'
+          - prove_catalogue.py '^tf_ops'
     defaults:
       run:
         shell: bash # with pipefail, so that tee does not hide a failure
@@ -22,10 +30,11 @@ jobs:
         with:
           python-version: |
             3.10
+            3.12
             3.11
       - name: Install the Pythons that setup-python no longer has
         run: |
-          for version in 2.7 3.6 3.7; do
+          for version in 2.7 3.6 3.7 3.8 3.9; do
             "$CONDA/bin/conda" create --quiet --yes --override-channels --channel conda-forge \
               --prefix "$RUNNER_TEMP/python$version" "python=$version" pip
           done
@@ -33,5 +42,5 @@ jobs:
       - name: Measure
         run: |
           for folder in "$RUNNER_TEMP"/python*/bin; do PATH="$PATH:$folder"; done
-          env -u GITHUB_STEP_SUMMARY .venv/bin/python benchmarks/versions.py |
+          env -u GITHUB_STEP_SUMMARY .venv/bin/python benchmarks/${{ matrix.script }} |
             tee "$GITHUB_STEP_SUMMARY"
