@@ -16,7 +16,7 @@ from leakcheck.settings import OptionError, Settings, parse_options
 from leakcheck.supervisor.listener import Listener
 from leakcheck.verdicts import FAILING
 from leakcheck.worker.leak import Leak
-from leakcheck.worker.messages import CLOSE, RESULT
+from leakcheck.worker.messages import CLOSE
 
 _NEEDS_A_TEST = ("env", "timeout", "expect", "leaks_on", "fixtures")
 
@@ -49,10 +49,7 @@ class Observed:
         """End the observer and return what it measured, unless an interrupt cut a message."""
         try:
             self.leak._close()
-            self._channel.send(CLOSE, None)
-            while (message := self._channel.receive()).kind != RESULT.name:
-                pass
-            return Result.from_dict(RESULT.body_of(message))
+            return Result.from_dict(self._channel.ask(CLOSE, None))
         except ChannelClosedError:
             return None
         finally:

@@ -28,9 +28,7 @@ def _letting_go() -> Handlers:
 
 
 def _serve(channel: Channel, monitor: ScriptMonitor) -> None:
-    monitor.handlers.add(
-        messages.CLOSE, lambda _: channel.send(messages.RESULT, monitor.result().to_dict())
-    )
+    monitor.handlers.add(messages.CLOSE, lambda _: monitor.result().to_dict())
     letting_go, stopped = _letting_go(), False
     while True:
         message = channel.receive() if readable([channel], monitor.guard.poll_seconds) else None

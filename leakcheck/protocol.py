@@ -80,7 +80,7 @@ class ScenarioError(Exception):
 class Message(NamedTuple):
     kind: str
     body: object
-    awaits_reply: bool = False
+    number: int = 0  # of a question, and of its reply
 
 
 class Kind(Generic[Body, Reply]):
@@ -119,12 +119,12 @@ class Decoder:
     @staticmethod
     def _parse(line: bytearray) -> Message:
         try:
-            kind, body, awaits_reply = loads(line.decode("ascii"))
+            kind, body, number = loads(line.decode("ascii"))
         except (ValueError, TypeError, RecursionError):
-            kind = awaits_reply = None
-        if not (isinstance(kind, str) and isinstance(awaits_reply, bool)):
+            kind = number = None
+        if not (isinstance(kind, str) and isinstance(number, int)):
             raise ProtocolError(f"not a message: {bytes(line[:60])!r}")
-        return Message(kind, body, awaits_reply)
+        return Message(kind, body, number)
 
 
 class Channel:
@@ -133,6 +133,7 @@ class Channel:
         self._decoder = Decoder()
         self._turn = threading.RLock()  # a scenario's threads may each use a block
         self._received: List[Message] = []
+        self._asked = 0
         connection.settimeout(None)
         if connection.family == socket.AF_INET:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -155,10 +156,10 @@ class Channel:
     def has_message(self) -> bool:
         return bool(self._received)
 
-    def send(self, kind: Kind[Body, Any], body: Body, awaits_reply: bool = False) -> None:
+    def send(self, kind: Kind[Body, Any], body: Body, number: int = 0) -> None:
         try:
             with self._turn:
-                self._socket.sendall(encode(Message(kind.name, body, awaits_reply)))
+                self._socket.sendall(encode(Message(kind.name, body, number)))
         except OSError as error:
             raise ChannelClosedError(str(error)) from None
 
@@ -180,14 +181,17 @@ class Channel:
     def ask(self, kind: Kind[Body, Reply], body: Body) -> Reply:
         __tracebackhide__ = True
         with self._turn:
-            self.send(kind, body, awaits_reply=True)
+            self._asked += 1
+            self.send(kind, body, self._asked)
             answer = self.receive()
+            while answer.number != self._asked:  # Ctrl-C has left an earlier reply unread
+                answer = self.receive()
         if answer.kind == _REFUSAL.name:
             raise ScenarioError(answer.body)
         return cast(Reply, answer.body)
 
-    def reply(self, kind: Kind[Any, Reply], reply: Reply) -> None:
-        self.send(_REPLY, reply)
+    def reply(self, kind: Kind[Any, Reply], question: Message, reply: Reply) -> None:
+        self.send(_REPLY, reply, question.number)
 
     def close(self) -> None:
         self._socket.close()
@@ -210,10 +214,10 @@ class Handlers:
         try:
             reply = self._by_name[message.kind](message.body) if self.knows(message) else None
         except self._refusals as error:
-            channel.send(_REFUSAL, str(error))
+            channel.send(_REFUSAL, str(error), message.number)
             return
-        if message.awaits_reply:
-            channel.send(_REPLY, reply)
+        if message.number:
+            channel.send(_REPLY, reply, message.number)
 
 
 class Progress:

@@ -1,15 +1,25 @@
+import socket
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakcheck.protocol import MAX_MESSAGE_BYTES, Decoder, Message, ProtocolError, encode
+from leakcheck.protocol import (
+    MAX_MESSAGE_BYTES,
+    Channel,
+    Decoder,
+    Kind,
+    Message,
+    ProtocolError,
+    encode,
+)
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
     lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
     max_leaves=8,
 )
-messages = st.builds(Message, st.text(), values, st.booleans())
+messages = st.builds(Message, st.text(), values, st.integers(0))
 
 
 @given(st.lists(messages, max_size=5), st.integers(1, 50))
@@ -29,3 +39,17 @@ def test_other_bytes_are_a_protocol_error(data):
 def test_a_message_that_is_too_deep_or_too_long_is_refused(data):
     with pytest.raises(ProtocolError):
         Decoder().feed(data)
+
+
+def test_a_reply_that_an_interrupt_left_unread_is_not_taken_for_the_next(monkeypatch):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        channel, kind = Channel(ours), Kind("question")
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(channel, "receive", interrupted)
+            channel.ask(kind, None)
+        theirs.sendall(encode(Message("reply", "first", 1)) + encode(Message("reply", "second", 2)))
+        assert channel.ask(kind, None) == "second"

@@ -211,9 +211,9 @@ class Buffers:
         return is_far or last.elapsed >= th.FIRST_SURVEY_SHARE * settings.seconds
 
     def _has_moved(self) -> bool:
-        """After a stall a survey is due early, when a few stray bytes still look like a slope."""
+        """By the clock, a stall makes a survey due while stray bytes still look like a slope."""
         later = [sample for sample in self.raw.samples if sample.iteration >= th.FIRST_STEPS]
-        return any(
+        return bool(self.raw.settings.iterations) or any(
             np.ptp([sample.values.get(name, 0) for sample in later]) > th.WORTH_A_SURVEY
             for name in self.raw.memory
         )

@@ -6,6 +6,7 @@ used, which is a fall outside the heap and a slow return. A leak of tensors stil
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
@@ -25,12 +26,16 @@ def without(signal: str, y: Array, samples: Sequence[Sample], holders: Sequence[
     record = np.maximum.accumulate(np.sum(tuned, axis=0))
     soon = record[np.minimum(np.arange(1, len(y)) + _SAMPLES_TO_SHOW, len(y) - 1)]
     is_enlarged = soon > th.ENLARGED * record[:-1]
-    if signal == "outside":
-        return np.maximum.accumulate(y) if is_enlarged.any() else y
     strides = np.diff([sample.iteration for sample in samples])
     leaps = np.diff(y) - median(np.diff(y) / np.maximum(strides, 1)) * strides
-    is_region = (
-        is_enlarged & (th.LEAST_REGION * record[:-1] < leaps) & (leaps < th.MOST_REGION * soon)
-    )
-    steady: Array = y - np.append(0, np.cumsum(leaps * is_region))
+    if signal == "heap":
+        is_region = (th.LEAST_REGION * record[:-1] < leaps) & (leaps < th.MOST_REGION * soon)
+        moved = np.append(0, np.cumsum(leaps * (is_enlarged & is_region)))
+    else:
+        # Pages that are not yet used: each fall adds to them, and each rise takes from them.
+        changes = np.where(is_enlarged, leaps, leaps.clip(min=0))
+        moved = np.array(
+            [*accumulate(changes, lambda so_far, leap: min(so_far + leap, 0), initial=0)]
+        )
+    steady: Array = y - moved
     return steady

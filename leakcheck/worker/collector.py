@@ -2,12 +2,13 @@
 
 import gc
 import sys
-from typing import Dict
+from typing import Callable, Dict
 
 from leakcheck.worker.heap import Heap
 
 _WORTH_FREEZING = 2000  # objects; fewer are scanned in a tenth of a millisecond
 _WEIGH_EVERY = 4  # weighing the garbage means reading the heap twice, so not at every sample
+_MOST_OURS = 256 * 1024  # a survey keeps less, so more was allocated by another thread meanwhile
 
 # Python's cache of attribute lookups keeps up to 4,096 names alive, and fills slowly.
 clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
@@ -19,6 +20,7 @@ class Collector:
         self._collects = collects
         self._reads = 0
         self._found_garbage = False
+        self._ours = 0  # bytes of the heap
 
     def read(self, may_freeze: bool = False) -> Dict[str, int]:
         self._reads += 1
@@ -32,7 +34,19 @@ class Collector:
         counters = self._heap.read()
         if weigh:
             counters["collected"] = max(before - counters["heap"], 0)
+        if "heap" in counters:
+            counters["heap"] -= self._ours
         return counters
+
+    def leave_out(self, work: Callable[[], object]) -> None:
+        """Later readings do not count what this work of ours keeps. Call it right after one."""
+        before = 0 if self._heap.blindness else self._heap.live_bytes()
+        work()
+        if self._collects:
+            gc.collect()
+        clear_type_cache()
+        if before:
+            self._ours += min(max(self._heap.live_bytes() - before, 0), _MOST_OURS)
 
     def _freeze(self) -> None:
         """Later collections then skip what set-up and the first step's tracing made."""

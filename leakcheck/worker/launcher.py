@@ -120,7 +120,7 @@ def _serve(control: Channel, host_pid: int, loaded: Optional[preload.Loaded]) ->
             _ForkedWorker(request, control, loaded, anew) if _LINUX else _SpawnedWorker(request)
         )
         try:
-            control.reply(messages.START, worker.pid)
+            control.reply(messages.START, message, worker.pid)
             while worker.poll() is None:
                 if _next_message(control, host_pid, _BUSY_POLL_SECONDS):
                     break

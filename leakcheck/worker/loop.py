@@ -41,7 +41,7 @@ class Loop:
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
         self._orders = STOP  # the supervisor's reply to the last sample
-        self._is_last = False
+        self._is_last = self._has_surveyed = False
         self._seconds = 0.0
         self._resumed = 0.0
         self.epochs = 0
@@ -140,7 +140,12 @@ class Loop:
 
     def _survey(self) -> Optional[List[Holding]]:
         scope = self._orders["survey"]
-        return self._surveyor.survey(only_pipelines=scope == "pipelines") if scope else None
+        if not scope:
+            return None
+        if not self._has_surveyed and not self._orders["stop"]:
+            self._has_surveyed = True
+            self._collector.leave_out(self._surveyor.survey)  # the first one fills its tables
+        return self._surveyor.survey(only_pipelines=scope == "pipelines")
 
     def _ask_for_orders(self, done: int, epoch_end: bool) -> Orders:
         __tracebackhide__ = True

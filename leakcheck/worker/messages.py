@@ -228,7 +228,4 @@ BLOCK = Kind[BlockBudget, int]("block")  # the reply is its number
 BLOCK_END = Kind[int, Ending]("block end")
 FINISH = Kind[Packages, Ending]("finish")
 FINDING = Kind[Found, None]("finding")
-
-# Without a worker. The result is no reply, since an interrupt may have left an earlier one unread.
-CLOSE = Kind[None, None]("close")
-RESULT = Kind[Dict[str, Any], None]("result")
+CLOSE = Kind[None, Dict[str, Any]]("close")  # without a worker; the reply is the result

@@ -14,6 +14,7 @@ from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, Holding
 
 # A healthy pipeline on TensorFlow 2.22, while AUTOTUNE doubled its prefetch from 8 to 512 batches.
 ENLARGED = json.loads(Path(__file__).with_name("enlarged_prefetch.json").read_text())
+ENDS = range(len(ENLARGED) // 2, len(ENLARGED) + 1)
 ITERATIONS = range(0, 601, 15)
 STEP = 0.05
 
@@ -55,7 +56,7 @@ def cache(at, pooled=0):
     return Holding("cache()", "", CACHED, at, at * 1e6, 0, pooled, capacity=2000, fill=at / 2000)
 
 
-@pytest.mark.parametrize("count", range(len(ENLARGED) // 2, len(ENLARGED) + 1))
+@pytest.mark.parametrize("count", ENDS)
 def test_a_prefetch_that_autotune_enlarges_is_bounded_wherever_the_run_ends(count):
     assert judged(recorded()[:count]).verdict == "bounded"
 
@@ -72,6 +73,9 @@ def test_a_prefetch_that_autotune_enlarges_is_bounded_wherever_the_run_ends(coun
 )
 def test_a_leak_beside_it_is_still_one(signals, leak):
     assert judged(recorded(signals, leak)).verdict == "leak"
+    for count in ENDS:
+        judgement = judged(recorded(signals, leak)[:count])
+        assert judgement.verdict != "bounded" or judgement.resolution > 60_000, count
 
 
 @pytest.mark.parametrize(

@@ -219,3 +219,25 @@ def test_a_level_loop_is_not_surveyed_after_a_stall(project):
     """)
     run = project.run("-o", "leak_max_seconds=6")
     assert [entry["verdict"] for entry in run.entries] == ["flat"] * 3
+
+
+def test_what_the_first_survey_keeps_is_not_the_scenarios(project):
+    """It is 35 KB, which is more than these short runs gain."""
+    project.write("""
+        import collections
+
+        def fill(leak, history):
+            for index in leak.loop():
+                history.append(index * 1.5)
+
+        @pytest.mark.leak(iterations=500)
+        def test_bounded(leak):
+            fill(leak, collections.deque(maxlen=100_000))
+
+        @pytest.mark.leak(iterations=300)
+        def test_unlimited(leak):
+            fill(leak, [])
+    """)
+    run = project.run()
+    assert run["test_bounded"]["verdict"] == "bounded"
+    assert "`history`, a list, gains 1 item a step" in run["test_unlimited"]["message"]

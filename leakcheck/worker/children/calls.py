@@ -71,7 +71,7 @@ def ask(
                     connection.connect(address(pid))
                     if peer(connection).pid == pid:
                         channel = Channel(connection)
-                        channel.send(kind, body, awaits_reply=True)
+                        channel.send(kind, body, number=1)
                         channels[pid] = channel
                 except BlockingIOError:  # so many earlier calls are still waiting
                     replies[pid] = None
