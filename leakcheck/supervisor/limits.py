@@ -19,7 +19,7 @@ _COUNT_SHARE = 0.75
 # Whatever the limits say, a machine becomes slow to schedule, and to clean up, beyond these.
 _MOST_NEW = {"threads": 4096, "children": 1024}
 
-_PROC_SELF = Path("/proc/self")
+_PROC_SELF = Path(proc.path("self", ""))
 
 
 def _cgroups(controller: str, own: Path) -> Iterator[Path]:
@@ -115,7 +115,7 @@ class Ceilings:
         }
         self._fixed = {name: start.get(name, 0) + left for name, left in room.items() if left > 0}
         # The other half may be private memory, which we do not count.
-        self._mappings = (_number(Path("/proc/sys/vm/max_map_count")) or math.inf) / 2
+        self._mappings = (_number(Path(proc.path("sys", "vm/max_map_count"))) or math.inf) / 2
 
     def at(self, values: Mapping[str, float]) -> dict[str, float]:
         """A count is the whole tree's, but a limit on descriptors or mappings is one process's."""

@@ -141,7 +141,7 @@ class ProcessTree:
     def reset_high_water(self) -> bool:
         """Restart the kernel's record of the root's peak. False where it keeps none."""
         with _may_be_gone():
-            with open(f"/proc/{self.root.pid}/{_HIGH_WATER_CONTROL}", "wb", 0) as control:
+            with proc.opened(self.root.pid, _HIGH_WATER_CONTROL, "w") as control:
                 control.write(_RESET_HIGH_WATER)
             return proc.status(self.root.pid).high_water is not None
         return False

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from leakcheck.protocol import Progress
 from leakcheck.supervisor.launchers import no_folder
-from leakcheck.worker import folders
+from leakcheck.worker import folders, proc
 
 # A Unix socket's path has 107 bytes at most, and libraries put sockets up to 47 below TMPDIR.
 _LONGEST_TMPDIR = 60
@@ -28,7 +28,7 @@ class Workspace:
         self.tmpdir = str(self.folder)
         if sys.platform == "linux" and len(os.fsencode(self.folder)) > _LONGEST_TMPDIR:
             self._descriptor = os.open(self.folder, os.O_RDONLY)
-            self.tmpdir = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+            self.tmpdir = proc.path(os.getpid(), f"fd/{self._descriptor}")
 
     def close(self) -> None:
         self.progress.close()

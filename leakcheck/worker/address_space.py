@@ -5,7 +5,6 @@ import ctypes
 import mmap
 import os
 import struct
-from io import FileIO  # not open(), which scenarios mock
 from typing import Iterable, List, Optional, Tuple
 
 from leakcheck.worker import proc
@@ -102,7 +101,7 @@ def _stack_bytes(guard: proc.Mapping, above: proc.Mapping) -> int:
 
 def _is_arena(address: int) -> bool:
     """Whether a `heap_info` stands here. Read through /proc, which cannot fault."""
-    with contextlib.suppress(OSError, struct.error), FileIO("/proc/self/mem") as memory:
+    with contextlib.suppress(OSError, struct.error), proc.opened("self", "mem") as memory:
         header = os.pread(memory.fileno(), struct.calcsize("4N"), address)
         arena, _previous, size, writable = struct.unpack("4N", header)
         return bool(

@@ -16,7 +16,7 @@ import tempfile
 from typing import List, Optional
 
 from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Message
-from leakcheck.worker import folders, messages, preload, reaping, session
+from leakcheck.worker import folders, messages, preload, proc, reaping, session
 from leakcheck.worker.messages import Launch, Start
 
 _LINUX = sys.platform == "linux"
@@ -40,8 +40,8 @@ class _ForkedWorker:
             _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             # The kernel's OOM killer should pick the worker, not pytest.
-            with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-                score.write("1000")
+            with contextlib.suppress(OSError), proc.opened("self", "oom_score_adj", "w") as score:
+                score.write(b"1000")
             if anew:
                 _become_new_interpreter(request)
             session.main(request, loaded)

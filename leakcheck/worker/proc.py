@@ -40,9 +40,18 @@ class Status(NamedTuple):
     high_water: Optional[int]
 
 
+def path(pid: Pid, name: str) -> str:
+    return f"/proc/{pid}/{name}"
+
+
+def opened(pid: Pid, name: str, mode: str = "r") -> FileIO:
+    """For a file that is read at an offset, or written. Unlike the rest, this raises OSError."""
+    return FileIO(path(pid, name), mode)
+
+
 def read(pid: Pid, name: str) -> bytes:
     try:
-        with FileIO(f"/proc/{pid}/{name}") as file:
+        with opened(pid, name) as file:
             return file.read()
     except OSError:
         return b""
@@ -50,7 +59,7 @@ def read(pid: Pid, name: str) -> bytes:
 
 def entries(pid: Pid, folder: str) -> List[str]:
     try:
-        return listdir(f"/proc/{pid}/{folder}")
+        return listdir(path(pid, folder))
     except OSError:
         return []
 

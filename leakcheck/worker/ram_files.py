@@ -147,7 +147,7 @@ class RamFiles:
             yield from held
 
     def _held_by(self, pid: int) -> Iterator[Found]:
-        folder = f"/proc/{pid}/fd/"
+        folder = proc.path(pid, "fd/")
         streams = [_stat(folder + number) for number in _STANDARD_STREAMS]  # logs and captures
         for number in proc.entries(pid, "fd"):
             with contextlib.suppress(OSError):

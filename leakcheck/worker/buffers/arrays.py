@@ -2,9 +2,9 @@
 
 import mmap
 import sys
-from io import FileIO  # not open(), which scenarios mock
 from typing import Any, Callable, Dict, Optional, Tuple
 
+from leakcheck.worker import proc
 from leakcheck.worker.buffers.holding import HEAP_PAGES, MAPPED_PAGES, Holding
 
 Span = Tuple[int, int]  # an address and a length
@@ -58,7 +58,7 @@ def _written_pages(first: int, pages: int) -> int:
     Nor is one that a forked child shares, so that mark counts only once every page is present.
     """
     own = shared = 0
-    with FileIO("/proc/self/pagemap") as pagemap:
+    with proc.opened("self", "pagemap") as pagemap:
         pagemap.seek(8 * first)
         for done in range(0, pages, _PAGES_AT_ONCE):
             entries = pagemap.read(8 * min(_PAGES_AT_ONCE, pages - done))

@@ -16,6 +16,7 @@ from leakcheck.protocol import (
     Reply,
     TypedDict,
 )
+from leakcheck.worker import proc
 from leakcheck.worker.findings import Found
 
 
@@ -48,7 +49,7 @@ class Peer(NamedTuple):
 
 def address(pid: int) -> str:
     """Abstract, so that nothing is left behind. Containers may share a network, but not pids."""
-    return "\0leakcheck-agent-{}-{}".format(os.stat("/proc/self/ns/pid").st_ino, pid)
+    return "\0leakcheck-agent-{}-{}".format(os.stat(proc.path("self", "ns/pid")).st_ino, pid)
 
 
 def peer(connection: socket.socket) -> Peer:

@@ -54,7 +54,7 @@ def _pieces() -> Iterator[Tuple[int, memoryview]]:
         for start, end in regions
         for part in ((start, min(end, own & ~15)), (max(start, (own + _PIECE_BYTES) & ~15), end))
     ]
-    with open("/proc/self/mem", "rb", 0) as memory:
+    with proc.opened("self", "mem") as memory:
         for start, end in regions:
             for address in range(start, end, _PIECE_BYTES):
                 view = memoryview(buffer)[: end - address]

@@ -45,7 +45,7 @@ def resident_bytes(pid: int) -> int:
 
 
 def inventory() -> Inventory:
-    if not os.path.exists("/proc/self/fd"):
+    if not proc.entries("self", "fd"):
         raise CannotProbeError("it needs Linux's /proc")
     found: Inventory = {}
     for entry in _entries():
@@ -82,7 +82,8 @@ def _entries() -> Iterator[Entry]:
 def _files(pid: int, where: str) -> Iterator[Entry]:
     for descriptor in proc.entries(pid, "fd"):
         with contextlib.suppress(OSError):
-            yield Entry("fds", os.readlink(f"/proc/{pid}/fd/{descriptor}") + where, 1, bool(where))
+            target = os.readlink(proc.path(pid, f"fd/{descriptor}"))
+            yield Entry("fds", target + where, 1, bool(where))
 
 
 def _threads() -> Iterator[Entry]:
