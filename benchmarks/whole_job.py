@@ -1,21 +1,24 @@
 """What following a whole training script costs, beside memray and Scalene where they are installed.
 
-The tools take turns, and each is compared with the plain run of the same round.
+The speed of a shared core drifts by more than the cost that is sought. So each tool's job runs at
+the same time as a plain one, on the same core. The time by which it ends later is all that the tool
+added, in work and in pauses. The tool's own processes may use another core. Linux only.
 """
 
 import argparse
 import importlib.util
 import os
-import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 TRAINING = """
-import sys
+import os, sys
+os.sched_setaffinity(0, [int(sys.argv[2])])
 import numpy as np
 
 random = np.random.default_rng(0)
@@ -45,36 +48,39 @@ TOOLS = {
 }
 
 
-def cost(prefix: str, epochs: int, folder: str) -> tuple[float, float]:
-    """Seconds by the clock, and of processor time with the tool's own."""
-    used, began = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]), time.perf_counter()
-    command = [sys.executable, *prefix.split(), "train.py", str(epochs)]
-    subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    return time.perf_counter() - began, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+def finish(prefix: str, arguments: list[str], folder: str) -> tuple[float, float]:
+    """When the job ended, and its processor time with the tool's own."""
+    command = [sys.executable, *prefix.split(), "train.py", *arguments]
+    job = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    _, job.returncode, usage = os.wait4(job.pid, 0)
+    if job.returncode:
+        raise SystemExit(f"{command} failed")
+    return time.perf_counter(), usage.ru_utime + usage.ru_stime
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--core", type=int, default=min(os.sched_getaffinity(0)))
     parser.add_argument("tools", nargs="*", default=list(TOOLS))
     arguments = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # threads that spin would count as the job's work
     tools = [name for name in arguments.tools if importlib.util.find_spec(name)]
     ratios: dict[str, list[tuple[float, float]]] = {name: [] for name in tools}
-    with tempfile.TemporaryDirectory() as folder:
+    words = [str(arguments.epochs), str(arguments.core)]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(2) as pool:
         Path(folder, "train.py").write_text(TRAINING)
-        for _ in range(arguments.rounds):
-            plain = cost("", arguments.epochs, folder)
-            print(f"plain: {plain[0]:.1f} s, {plain[1]:.1f} s of processor time", flush=True)
-            for name in tools:
-                clock, processor = cost(TOOLS[name], arguments.epochs, folder)
-                ratios[name].append((clock / plain[0], processor / plain[1]))
+        for name in tools * arguments.rounds:
+            jobs = [pool.submit(finish, prefix, words, folder) for prefix in ("", TOOLS[name])]
+            (plain_end, plain), (end, processor) = (job.result() for job in jobs)
+            print(f"{name}: {end - plain_end:+.1f} s on {plain:.1f} s", flush=True)
+            ratios[name].append((1 + (end - plain_end) / plain, processor / plain))
     print("\n| tool | time | range | processor time |\n| --- | --- | --- | --- |")
     for name, pairs in ratios.items():
         clocks, processors = zip(*pairs, strict=True)
-        middle, spread = statistics.median(clocks), f"{min(clocks):.2f} to {max(clocks):.2f}"
-        print(f"| {name} | {middle:.2f}× | {spread} | {statistics.median(processors):.2f}× |")
+        middle, spread = statistics.median(clocks), f"{min(clocks):.3f} to {max(clocks):.3f}"
+        print(f"| {name} | {middle:.3f}× | {spread} | {statistics.median(processors):.3f}× |")
 
 
 if __name__ == "__main__":
