@@ -163,3 +163,8 @@ class Result:
 
 def samples_of(result: Result, signal: str) -> list[list[float]]:
     return result.signals[signal]["samples"] if signal in result.signals else []
+
+
+def step_seconds(result: Result) -> float:
+    """An iteration's mean time in the real job, which is not sampled."""
+    return ((result.seconds or 0) - (result.sampling_seconds or 0)) / (result.iterations or 1)

@@ -8,7 +8,7 @@ from leakcheck.analysis.buffers import Buffers
 from leakcheck.analysis.holders import Holder
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.trend import Trend
-from leakcheck.result import Forecast, GrowingHolder, Result
+from leakcheck.result import Forecast, GrowingHolder, Result, step_seconds
 
 _NEARLY_LEVEL = 0.05  # of the whole rise: a curve that slows by degrees is level with this to go
 _MOST_NAMED = 2  # holders; a third has less than its share of the leak
@@ -57,8 +57,7 @@ def add_limit(result: Result, memory: float) -> None:
         return
     now, start = rss["samples"][-1][1], rss["samples"][0][1]
     room = max(memory - max(now, start + (told["level"] or 0)), 0)
-    stepping = (result.seconds or 0) - (result.sampling_seconds or 0)
-    told["seconds_to_limit"] = room / rate * stepping / result.iterations
+    told["seconds_to_limit"] = room / rate * step_seconds(result)
     told["memory"], told["endless_rate"] = memory, rate
     result.forecast = told
 

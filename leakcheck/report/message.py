@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from leakcheck.report import outlook
-from leakcheck.result import Block, Result
+from leakcheck.result import Block, Result, step_seconds
 from leakcheck.signals import BYTE_SIGNALS, COUNTS, TABLE
 from leakcheck.units import format_number, format_seconds, format_size
 from leakcheck.verdicts import FAILING
@@ -101,7 +101,7 @@ def _leak_headline(result: Result) -> str:
     text = _growth(result)
     if result.slope and result.slope > 0 and result.iterations and result.seconds:
         count = float(f"{1e9 / (outlook.endless_rate(result) or result.slope) / steps:.2g}")
-        seconds = format_seconds(count * steps * result.seconds / result.iterations)
+        seconds = format_seconds(count * steps * step_seconds(result))
         text += f": 1 GB every {format_number(count)} {each}s, about {seconds}"
     return text
 
