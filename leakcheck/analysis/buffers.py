@@ -150,12 +150,10 @@ class Buffers:
             read["heap"], held["heap"] = read["heap"] + read.pop("outside"), held["rss"]
             yield "outside", np.zeros(len(samples))
         since = samples.index(self._surveyed[0])
-        for name, y in read.items():
-            net = y - held[name] + held[name][0]
-            if not fills_the_pool:
-                net = enlargement.without(name, net, samples, self._bounded)
+        nets = {name: y - held[name] + held[name][0] for name, y in read.items()}
+        for name, net in enlargement.without_regions(nets, samples, self._bounded).items():
             # Bytes that a signal does not show, as those of shared data, must not hide others.
-            if _unrest(net[since:]) < _unrest(y[since:]):
+            if _unrest(net[since:]) < _unrest(read[name][since:]):
                 yield name, net
 
     def decide(self, final: bool) -> Judgement | None:

@@ -18,24 +18,36 @@ from leakcheck.analysis.model import Sample
 _SAMPLES_TO_SHOW = 2  # a region is taken as the buffer begins to grow, and it is seen full later
 
 
-def without(signal: str, y: Array, samples: Sequence[Sample], holders: Sequence[Holder]) -> Array:
-    """A signal's values at these samples, as if no buffer had been enlarged."""
+def without_regions(
+    series: dict[str, Array], samples: Sequence[Sample], holders: Sequence[Holder]
+) -> dict[str, Array]:
+    """The signals' values at these samples, as if no buffer had been enlarged."""
     tuned = [holder.at(samples, "pooled") for holder in holders if holder.is_tuned]
-    if not tuned or signal not in ("heap", "outside"):
-        return y
-    record = np.maximum.accumulate(np.sum(tuned, axis=0))
-    soon = record[np.minimum(np.arange(1, len(y)) + _SAMPLES_TO_SHOW, len(y) - 1)]
-    is_enlarged = soon > th.ENLARGED * record[:-1]
+    if not (tuned and {"heap", "outside"} <= series.keys()):
+        return series
     strides = np.diff([sample.iteration for sample in samples])
-    leaps = np.diff(y) - median(np.diff(y) / np.maximum(strides, 1)) * strides
-    if signal == "heap":
-        is_region = (th.LEAST_REGION * record[:-1] < leaps) & (leaps < th.MOST_REGION * soon)
-        moved = np.append(0, np.cumsum(leaps * (is_enlarged & is_region)))
-    else:
-        # Pages that are not yet used: each fall adds to them, and each rise takes from them.
-        changes = np.where(is_enlarged, leaps, leaps.clip(min=0))
-        moved = np.array(
-            [*accumulate(changes, lambda so_far, leap: min(so_far + leap, 0), initial=0)]
-        )
-    steady: Array = y - moved
-    return steady
+    heap, outside = (_leaps(series[name], strides) for name in ("heap", "outside"))
+    regions = _regions(heap, np.maximum.accumulate(np.sum(tuned, axis=0)))
+    # A region adds to the pages that are not yet used, and each later rise takes from them.
+    unused = accumulate(np.maximum(outside, -regions), lambda a, b: min(a + b, 0), initial=0)
+    return series | {
+        "heap": series["heap"] - np.append(0, np.cumsum(regions)),
+        "outside": series["outside"] - np.array(list(unused)),
+    }
+
+
+def _leaps(y: Array, strides: Array) -> Array:
+    """What each stride added beyond the usual rate."""
+    leaps: Array = np.diff(y) - median(np.diff(y) / np.maximum(strides, 1)) * strides
+    return leaps
+
+
+def _regions(leaps: Array, record: Array) -> Array:
+    """The leaps that suit the buffers' record size. Each outgrows the last, unlike a leak's."""
+    regions, last = np.zeros(len(leaps)), 0.0
+    for at, leap in enumerate(leaps):
+        soon = record[min(at + 1 + _SAMPLES_TO_SHOW, len(record) - 1)]
+        least = max(th.NEXT_REGION * last, th.LEAST_REGION * record[at])
+        if least < leap < th.MOST_REGION * max(soon, last):
+            regions[at] = last = leap
+    return regions

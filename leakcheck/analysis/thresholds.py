@@ -137,8 +137,8 @@ OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of 
 MOST_NOISE = 1 / 3
 BATCHES_IN_TRANSIT = 2  # one being sent and one being received, as by the tf.data service
 MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
-ENLARGED = 1.25  # times a buffer's earlier record; AUTOTUNE doubles it, and it fills by degrees
-# Times that record. A new region of TensorFlow's pool is as large as all the earlier ones together.
+NEXT_REGION = 1.25  # times the last, of TensorFlow's pool: they double, but two may come at once
+# Times the largest that its buffers have been. A region is as large as all earlier ones together.
 LEAST_REGION, MOST_REGION = 1 / 4, 4
 
 # ---- The harness's own effects
