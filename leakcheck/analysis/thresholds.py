@@ -60,6 +60,7 @@ BEYOND_WANDER = 2.0  # margins above zero; memory that only wanders gets there o
 PRECISE = 0.08  # a 99% margin that keeps the slope within 10%
 NOT_DYING = 0.8  # warm-up loses a third or more of its slope each time that the run doubles
 NOT_DYING_IN_LUMPS = 0.5  # a count of rare events easily halves by chance
+LONG_DOUBLING, SHORT_DOUBLING = 1 / 3, 0.6  # where a stretch that stands for a half may begin
 FALLS_AMONG_LUMPS = 0.1  # of the rise; a leak in lumps never falls, and a wander does
 SLOWING = 0.9  # the last quarter's rate over the second's, for a fill of up to five budgets
 LASTING = 0.75  # of the last rate: a slowing curve that tends to more than this has no level

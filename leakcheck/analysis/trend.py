@@ -238,7 +238,11 @@ class Trend:
         """The samples at the end of the run, and at its half, quarter and eighth."""
         ends = [len(self.x) - 1]
         for _ in range(3):
-            earlier = int(np.searchsorted(self.x, self.x[ends[-1]] / 2, side="right")) - 1
+            end = self.x[ends[-1]]
+            earlier = int(np.searchsorted(self.x, end / 2, side="right")) - 1
+            # Where samples are sparse, a longer stretch would take in warm-up and hide a pause.
+            if earlier >= 0 and self.x[earlier] < th.LONG_DOUBLING * end:
+                earlier += int(self.x[earlier + 1] <= th.SHORT_DOUBLING * end)
             if earlier >= 0:
                 ends.append(earlier)
         return ends

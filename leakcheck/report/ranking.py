@@ -12,7 +12,7 @@ def lines(results: Sequence[Result]) -> Iterator[tuple[str, Result | None]]:
     leaks = [result for result in results if result.verdict in FAILING]
     leaks.sort(key=lambda result: -(result.slope or 0))
     doubtful = [r for r in results if r.verdict in WARNING]
-    unjudged = [r for r in results if r.verdict is None and r.outcome == "passed"]
+    unjudged = [r for r in results if r.verdict is None and r.notes and r.outcome != "failed"]
     judged = sum(result.verdict is not None for result in results)
 
     yield f"{len(leaks):,} of {judged:,} judged tests leak" + ":" * bool(leaks), None
@@ -21,7 +21,7 @@ def lines(results: Sequence[Result]) -> Iterator[tuple[str, Result | None]]:
         yield f"{len(doubtful):,} may be worth a longer run:", None
         yield from _rows(doubtful)
     if unjudged:
-        yield f"{len(unjudged):,} passed once, but could not be judged:", None
+        yield f"{len(unjudged):,} could not be judged:", None
     for result in unjudged:
         yield f"  {result.id}  {' '.join(result.notes[-1:])}", result
 

@@ -36,3 +36,14 @@ def test_the_verdict_is_right_at_the_end_and_never_wrong_before(case):
         assert final.growth.slope == pytest.approx(case["slope"], rel=0.1)
     early = (decide(Evidence(samples[:count], budget), False) for count in range(1, len(samples)))
     assert {each.verdict for each in early if isinstance(each, Judgement)} <= set(right)
+
+
+def test_a_warm_up_and_one_later_step_are_no_leak_in_lumps():
+    """NumPy's test of savetxt, repeated: a cache fills by 200, and a dict is rebuilt near 680."""
+    heap = {0: 0, 1: 2064, 2: 2512, 15: 7472, 69: 28_944, 200: 57_360}
+    heap |= dict.fromkeys([291, 388, 481, 552, 628], 56_300)
+    heap |= dict.fromkeys([695, 768, 846, 861], 93_150)
+    samples = [
+        Sample(at, at * 0.002, at * 0.002, {"heap": size, "rss": 0}) for at, size in heap.items()
+    ]
+    assert judge(samples, Budget()).verdict in ("bounded", "inconclusive")

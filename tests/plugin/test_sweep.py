@@ -156,6 +156,13 @@ def test_a_slow_test_is_listed_and_passes(project, flags):
     assert "test_slow  too slow to judge" in run.output
 
 
+def test_a_test_that_needs_more_than_max_memory_is_listed_and_skipped(project):
+    project.write("def test_large(): data = b'x' * 300_000_000; time.sleep(30)")
+    run = project.run("--leak-all", "--leak-max-memory=100MB")
+    assert (run.status, run["test_large"]["outcome"]) == (0, "skipped"), run.output
+    assert "0 of 0 judged" in run.output and "test_large  too large to judge" in run.output
+
+
 @pytest.mark.skipif(pytest.version_tuple < (9,), reason="subtests came with pytest 9")
 def test_the_reports_of_subtests_are_not_a_leak(project):
     project.write("""
