@@ -105,14 +105,17 @@ def _inconclusive(evidence: Evidence, final: bool) -> Judgement | None:
 def _beyond_work_in_progress(evidence: Evidence, unsettled: Judgement) -> Judgement:
     """Judged again with the scatter of elements that are in no buffer yet, or in no longer."""
     budget, buffering = evidence.budget, evidence.budget.buffering
-    scatter = ("noise", "lumps") if buffering.fills_the_pool else ("noise",)
+    # A holder that is weighed a little too heavy makes the rest seem to shrink.
+    is_scatter = {"noise": True, "lumps": buffering.fills_the_pool, "shrinking": buffering.rate}
     trend = evidence.memory.get(unsettled.culprit or "")
-    if trend is None or unsettled.doubt not in scatter or not (buffering.rate or buffering.batch):
+    is_buffered = buffering.rate or buffering.batch
+    if trend is None or not (is_buffered and is_scatter.get(unsettled.doubt or "")):
         return unsettled
     in_transit = (
         th.BATCHES_IN_TRANSIT * buffering.batch / trend.span * (trend.fit.low <= trend.limit)
     )
-    noise = min(2 * trend.fit.margin, max(th.MOST_NOISE * buffering.rate, in_transit))
+    seen = 2 * trend.fit.margin + max(-trend.fit.slope, 0)
+    noise = min(seen, max(th.MOST_NOISE * buffering.rate, in_transit))
     once = Buffering(leaves_holes=buffering.leaves_holes)
     wider = replace(budget, doubt=budget.doubt + noise, buffering=once)
     return replace(judge(evidence.samples, wider), is_blurred=not buffering.rate)

@@ -43,6 +43,9 @@ verdict on the form that was reported.
 **Rate** is for the fixture's own small data, on a release that leaks. It is the `slope` or `peak`
 that `--leak-json` gives, on two shared cores of an AMD EPYC with Linux and glibc 2.36.
 
+`python benchmarks/prove_catalogue.py` runs each range on its newest release and on the next, and
+fails where a verdict, a rate or a cure is not as stated here. A workflow runs it every week.
+
 To add a report, see [Adding a fixture](adding-a-fixture.md).
 """
 

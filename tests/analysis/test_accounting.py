@@ -100,6 +100,13 @@ def test_one_lump_beside_a_cache_is_put_down_to_the_pool_only_if_it_fills_that(p
     assert judged(samples).verdict == verdict
 
 
+@pytest.mark.parametrize(("share", "verdict"), [(0.98, "bounded"), (0.6, "inconclusive")])
+def test_a_holder_that_is_weighed_a_little_too_heavy_still_bounds_the_growth(share, verdict):
+    judgement = judged(written_out(lambda at: share * at * 1e6, cache))
+    assert judgement.verdict == verdict
+    assert judgement.resolution > (1 - share) * 1e6
+
+
 def test_a_cache_that_will_not_fit_is_over_budget():
     assert judged(written_out(lambda at: at * 1e6, cache), max_peak=1e9).verdict == "over_budget"
 
