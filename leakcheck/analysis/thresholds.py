@@ -119,8 +119,7 @@ LEFT_UNEXPLAINED = 0.1
 # The first survey must come well before the judged half, and later than most scenarios pass.
 FIRST_SURVEY_SHARE, FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
 FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
-# Bytes. The first survey is not free: it freezes any cycles of the step that it interrupts.
-WORTH_A_SURVEY = 16 * 1024
+WORTH_A_SURVEY = 16 * 1024  # bytes; a survey takes as long as dozens of samples
 HOLDER_MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
 
 # ---- What a buffer accounts for

@@ -4,6 +4,7 @@ import gc
 import sys
 from typing import Callable, Dict
 
+from leakcheck.worker.buffers import by_type
 from leakcheck.worker.heap import Heap
 
 _WORTH_FREEZING = 2000  # objects; fewer are scanned in a tenth of a millisecond
@@ -51,7 +52,7 @@ class Collector:
     def _freeze(self) -> None:
         """Later collections then skip what set-up and the first step's tracing made."""
         if hasattr(gc, "freeze") and len(gc.get_objects()) > _WORTH_FREEZING:
-            gc.freeze()
+            by_type.freeze()
 
     def thaw(self) -> int:
         """Collect the frozen objects too, from now on. Returns the bytes that this frees."""

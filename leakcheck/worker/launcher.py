@@ -17,6 +17,7 @@ from typing import List, Optional
 
 from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Message
 from leakcheck.worker import folders, messages, preload, proc, reaping, session
+from leakcheck.worker.buffers import by_type
 from leakcheck.worker.messages import Launch, Start
 
 _LINUX = sys.platform == "linux"
@@ -146,7 +147,7 @@ def main(instructions: Launch) -> None:
             loaded = preload.load(instructions["library"], instructions["import_environment"])
         session.import_pytest_ahead()
         if hasattr(gc, "freeze"):
-            gc.freeze()  # spares each worker from scanning, and so copying, all of these pages
+            by_type.freeze()  # spares each worker from scanning, and so copying, all these pages
         control.send(messages.READY, loaded is not None)
         _serve(control, host_pid, loaded)
     except (ChannelClosedError, ConnectionError):

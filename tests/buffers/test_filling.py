@@ -204,8 +204,7 @@ def test_a_bad_size_of_memory_is_refused(project):
     assert "leak_memory='lots': not a number" in run.output
 
 
-def test_a_level_loop_is_not_surveyed_after_a_stall(project):
-    """A survey would freeze the cycle of the step that it interrupts, and so add a level."""
+def test_a_loop_of_cycles_is_flat_after_a_stall(project):
     project.write("""
         @pytest.mark.parametrize("stall", [3, 20, 50])
         def test_cycles(leak, stall):
@@ -219,6 +218,24 @@ def test_a_level_loop_is_not_surveyed_after_a_stall(project):
     """)
     run = project.run("-o", "leak_max_seconds=6")
     assert [entry["verdict"] for entry in run.entries] == ["flat"] * 3
+
+
+def test_a_survey_keeps_none_of_the_cycles_of_the_step_that_it_interrupts(project):
+    project.write("""
+        import collections
+
+        @pytest.mark.leak(iterations=500)
+        def test_cycles(leak):
+            recent = collections.deque(maxlen=10_000)
+            for index in leak.loop():
+                node = [bytes(500_000)]
+                node.append(node)
+                recent.append(bytes(400))
+    """)
+    entry = project.run()["test_cycles"]
+    heap = [size for iteration, size in entry["signals"]["heap"]["samples"] if iteration > 2]
+    assert entry["forecast"]["holder"] == "recent"
+    assert max(heap) - min(heap) < 400_000  # the buffer's 220 KB, and no step's 500 KB
 
 
 def test_what_the_first_survey_keeps_is_not_the_scenarios(project):

@@ -1,4 +1,4 @@
-"""Finding holders: by a short walk from the program's names, and among all objects by type."""
+"""Finding holders by a short walk from the program's names."""
 
 import contextlib
 import gc
@@ -8,10 +8,10 @@ import re
 import sys
 import types
 from collections import deque
-from typing import Any, Callable, Deque, Dict, Iterable, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Set, Tuple
 
 import leakcheck
-from leakcheck.worker.buffers.kinds import attributes, library, lineage, type_name
+from leakcheck.worker.buffers.kinds import attributes, library, type_name
 
 # An object, and the way to it: a name, or the step before it.
 Step = Tuple[Any, Any]
@@ -155,32 +155,3 @@ def _label(parent: Any, thing: Any) -> str:
         key = _key(attributes(parent), thing)
         return "." + key if key else ""
     return ""
-
-
-def types_named(names: Iterable[str]) -> List[type]:
-    """The types that `kinds.lineage` calls by these names, with all their subclasses."""
-    names = set(names)
-    short = {name.partition(".")[2] for name in names}
-    found: Dict[int, type] = {}
-    pending: List[Tuple[type, bool]] = [(object, False)]
-    while pending:
-        kind, is_wanted = pending.pop()
-        if is_wanted or (type_name(kind) in short and lineage(kind)[0] in names):
-            found[id(kind)], is_wanted = kind, True
-        pending += zip(type.__subclasses__(kind), itertools.repeat(is_wanted))
-    return list(found.values())
-
-
-def instances(kinds: List[type], with_frozen: bool) -> List[Any]:
-    """Whether or not a name leads to them. Those of a type that is built into Python are missed.
-
-    Listing every object would find those too, but would copy all the pages of a forked worker.
-    """
-    thaws = with_frozen and hasattr(gc, "freeze") and gc.get_freeze_count() > 0
-    if thaws:
-        gc.unfreeze()
-    referrers = gc.get_referrers(*kinds)
-    if thaws:
-        gc.freeze()
-    wanted = set(map(id, kinds))
-    return [thing for thing in referrers if id(type(thing)) in wanted]

@@ -7,7 +7,7 @@ import operator
 import weakref
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tuple
 
-from leakcheck.worker.buffers import arrays, elements, search, tf_data
+from leakcheck.worker.buffers import arrays, by_type, elements, search, tf_data
 from leakcheck.worker.buffers.containers import CONTAINERS, Container, Contents
 from leakcheck.worker.buffers.holding import OBJECTS, Holding, identity
 from leakcheck.worker.buffers.kinds import ByType, attributes
@@ -23,7 +23,6 @@ _LATEST_ITEMS = 32  # weighed in a holder with no limit, which is only to be nam
 _MOST_UNLIMITED = 60  # of those, the longest
 _MOST_SOUGHT = 2000  # libraries have a few hundred
 _MOST_ITERATORS = 8  # a program with more is losing them, and what they hold is lost with them
-_ITERATORS = {"tensorflow.OwnedIterator": True}
 
 Found = Tuple[str, Container, Any]
 
@@ -31,16 +30,14 @@ Found = Tuple[str, Container, Any]
 class Surveyor:
     def __init__(self) -> None:
         self._container, self._array = ByType(CONTAINERS), ByType(arrays.ARRAYS)
-        self._is_iterator = ByType(_ITERATORS)
+        self._is_iterator = ByType(by_type.ITERATORS)
         self._names: Dict[int, str] = {}  # the way to a holder may change, but its name must not
-        self._sought: List[Any] = []  # weak references, since frozen objects are searched only once
-        self._kinds: List[type] = []
         self._namespaces: List[Dict[str, Any]] = []
         self._idle: Dict[int, Holding] = {}  # libraries have dozens of caches that never change
         self._pipelines: Any = weakref.WeakKeyDictionary()
 
     def survey(self, only_pipelines: bool = False) -> List[Holding]:
-        sought = self._seek()
+        sought = by_type.holders()[:_MOST_SOUGHT]
         holdings: List[Holding] = []
         iterators = [thing for thing in sought if self._is_iterator(type(thing))]
         if len(iterators) <= _MOST_ITERATORS:
@@ -73,7 +70,7 @@ class Surveyor:
         Unlike a survey this may read a few elements, so it is for when the loop is over.
         """
         with contextlib.suppress(Exception):
-            found = [each for each in self._seek() if self._is_iterator(type(each))]
+            found = [each for each in by_type.holders() if self._is_iterator(type(each))]
             busiest = max(found[:_MOST_ITERATORS], key=tf_data.elements_made, default=None)
             if busiest is not None:
                 return elements.measured_stages(attributes(busiest)["_dataset"], busiest)
@@ -87,22 +84,6 @@ class Surveyor:
             self._pipelines[dataset] = Pipeline(dataset)
         known: Pipeline = self._pipelines[dataset]
         return known
-
-    def _seek(self) -> List[Any]:
-        """The holders that are found by their type."""
-        is_first = not self._kinds
-        if is_first:
-            rows = (name for name, row in CONTAINERS.items() if row.is_sought)
-            self._kinds = search.types_named([*rows, *_ITERATORS])
-            self._namespaces = search.users_namespaces()
-        found = search.instances(self._kinds, with_frozen=is_first)
-        found += [thing for thing in (ref() for ref in self._sought) if thing is not None]
-        found = list({id(thing): thing for thing in found}.values())[:_MOST_SOUGHT]
-        self._sought = []
-        for thing in found:
-            with contextlib.suppress(TypeError):
-                self._sought.append(weakref.ref(thing))
-        return found
 
     def _find_named(self, sought: List[Any]) -> Tuple[List[Found], List[Holding]]:
         """The containers, of which only those with a capacity need no name, and the arrays."""
@@ -131,6 +112,7 @@ class Surveyor:
                     return not container.is_sought
             return True
 
+        self._namespaces = self._namespaces or search.users_namespaces()
         search.walk(self._namespaces, visit)
         unlimited.sort(key=lambda each: -each[0])
         named = [(name(step), row, step[0]) for _, row, step in unlimited[:_MOST_UNLIMITED]]

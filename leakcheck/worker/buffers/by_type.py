@@ -1,0 +1,44 @@
+"""Finding holders by their type, whether or not a name leads to them."""
+
+import contextlib
+import gc
+import itertools
+import weakref
+from typing import Any, List
+
+from leakcheck.worker.buffers.containers import CONTAINERS
+from leakcheck.worker.buffers.kinds import ByType
+
+ITERATORS = {"tensorflow.OwnedIterator": True}
+_SOUGHT = {**ITERATORS, **{name: row.is_sought for name, row in CONTAINERS.items()}}
+
+_frozen: Any = weakref.WeakValueDictionary()  # by id
+
+
+def freeze() -> None:
+    """`gc.freeze`, after noting the holders that it hides.
+
+    A survey cannot thaw to look for them. Freezing again would keep the cycles of the step that it
+    interrupts for ever.
+    """
+    for thing in _unfrozen():
+        with contextlib.suppress(TypeError):
+            _frozen[id(thing)] = thing
+    gc.freeze()
+
+
+def holders() -> List[Any]:
+    """The newest come first. Those of a type that is built into Python are missed."""
+    found = [*_unfrozen(), *reversed(list(_frozen.values()))]
+    return list({id(thing): thing for thing in found}.values())
+
+
+def _unfrozen() -> List[Any]:
+    # The objects are listed and dropped within one call, in which no other thread runs. A thread
+    # that is building a tuple fails if the list still refers to it.
+    objects = itertools.chain.from_iterable(itertools.starmap(gc.get_objects, [()]))
+    types, same_types = itertools.tee(map(type, objects))
+    in_use = dict(zip(map(id, types), same_types))  # by id, since a metaclass may define a hash
+    is_sought = ByType(_SOUGHT)
+    sought = {key: kind for key, kind in in_use.items() if is_sought(kind)}
+    return [thing for thing in gc.get_referrers(*sought.values()) if id(type(thing)) in sought]
