@@ -3,8 +3,8 @@
     python benchmarks/prove_catalogue.py [PATTERN]
 
 Each range in a `leaks_on` is run on its newest release, and on the next release after it. The other
-fixtures run on the libraries that are installed. It needs Python 3.6 to 3.12, the package index and
-about 30 GB of disk, and exits 1 if a claim is not true.
+fixtures run on the libraries that are installed. It needs `make frameworks`, Python 3.6 to 3.12,
+the package index and about 30 GB of disk, and exits 1 if a claim is not true.
 """
 
 import argparse
@@ -30,7 +30,9 @@ from leakcheck.verdicts import FAILING
 RATE_FACTOR = 1.5  # a rate is given to two digits, and objects differ in size between Pythons
 SIZE = re.compile(r"\d[\d.]* [KMG]?B")
 RELEASE = re.compile(r"\d+\.\d+\.\d+")
-DISTRIBUTIONS = {"PIL": "pillow"}
+DISTRIBUTIONS = {"PIL": "pillow", "tensorflow_io": "tensorflow-io"}
+# Its old releases allow any Python, but pin libraries that build only on old ones.
+PYTHONS = {"webdataset": "3.9"}
 CPU_BUILD_SINCE = Version("2.1")  # TensorFlow's, which is a third of the size
 
 
@@ -64,6 +66,8 @@ def flags_for(entry: Entry, library: str, version: Version) -> Iterator[str]:
     is_tensorflow = library == "tensorflow"
     build = "-cpu" if is_tensorflow and version >= CPU_BUILD_SINCE else ""
     yield f"--leak-with={library}{build}=={version}"
+    if library in PYTHONS:
+        yield f"--leak-python={PYTHONS[library]}"
     source = (fixtures_folder() / entry.path).read_text(encoding="utf-8")
     imported = {DISTRIBUTIONS.get(m, m) for m in re.findall(r'importorskip\("(\w+)', source)}
     for other in sorted(imported - {library}) if not is_tensorflow else ():

@@ -18,9 +18,9 @@ jobs:
       matrix: # the catalogue is in parts, since all its releases would not fit on a runner's disk
         script:
           - versions.py
-          - prove_catalogue.py '^(loaders|numpy_arrays|test_)'
+          - prove_catalogue.py '^(loaders|numpy_arrays|other_frameworks|test_)'
           - prove_catalogue.py '^(keras_models|tf_data)'
-          - prove_catalogue.py '^tf_ops'
+          - prove_catalogue.py '^(tf_ops|tf_training)'
     defaults:
       run:
         shell: bash # with pipefail, so that tee does not hide a failure
@@ -38,7 +38,7 @@ jobs:
             "$CONDA/bin/conda" create --quiet --yes --override-channels --channel conda-forge \
               --prefix "$RUNNER_TEMP/python$version" "python=$version" pip
           done
-      - run: make install
+      - run: make frameworks
       - name: Measure
         run: |
           for folder in "$RUNNER_TEMP"/python*/bin; do PATH="$PATH:$folder"; done

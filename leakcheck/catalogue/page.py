@@ -11,10 +11,12 @@ from leakcheck.known.entries import Entry
 _HEADINGS = {
     "": "The founding reports",
     "keras_models": "Keras",
-    "loaders": "Pillow, h5py, pyarrow, pandas and multiprocessing",
+    "loaders": "File formats and loaders",
     "numpy_arrays": "NumPy",
+    "other_frameworks": "PyTorch, JAX and Grain",
     "tf_data": "tf.data",
     "tf_ops": "TensorFlow operations and functions",
+    "tf_training": "Checkpoints, saved models and distributed training",
 }
 _GITHUB_THREAD = re.compile(r"https://github\.com/[\w.-]+/([\w.-]+)/(?:issues|pull)/(\d+)")
 _INTRODUCTION = """\
@@ -27,7 +29,7 @@ the libraries that you have installed:
 
 ```sh
 leakcheck suite            # all of them; a missing library's fixtures are skipped
-leakcheck suite -m numpy   # or tensorflow, keras, pillow, h5py, pyarrow, pandas, multiprocessing
+leakcheck suite -m numpy   # or tensorflow, keras, torch and so on: --markers lists them
 leakcheck suite -k eye_one_hot --leak-python 3.11 --leak-with numpy==2.4.0
 ```
 
@@ -35,8 +37,8 @@ It takes pytest's arguments, ignores the pytest configuration of the folder that
 ends with the known leaks that it saw and the cure for each.
 
 **Affected** lists the releases that leak. They were measured at a sample of releases, which has
-each one named as a cure and, for TensorFlow, the first of every series from 2.0 on. A range may
-stop at the oldest release that was tried, and one with no upper end still leaks on the newest.
+each one named as a cure and, for TensorFlow, at least one in every five series from 2.0 on. A range
+may stop at the oldest release that was tried, and one with no upper end still leaks on the newest.
 Where the column gives a verdict instead, the cause is how the library is used, and that is the
 verdict on the form that was reported.
 
