@@ -82,6 +82,8 @@ class Worker:
         self, early_config: Any, parser: Any, args: List[str]
     ) -> Iterator[None]:
         early_config.known_args_namespace.capture = "no"
+        # These choose the first conftests. Without xdist, the 2 of `-n 2` would pass for one.
+        early_config.known_args_namespace.file_or_dir = self._request["host_options"]["file_or_dir"]
         # The host has checked the ini keys and flags. Any unknown here are of its own plugins.
         early_config._warn_or_fail_if_strict = lambda message: None
         yield

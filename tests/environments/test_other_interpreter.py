@@ -97,21 +97,33 @@ def test_an_interpreter_without_pytest_is_named_with_the_remedy(run, tmp_path):
     finished.stderr.fnmatch_lines(["*pytest is not installed in*--leak-with pytest*"])
 
 
-def test_a_leak_is_found_on_python_36(run, monkeypatch, tmp_path):
+@pytest.fixture
+def on_python_36(monkeypatch, tmp_path_factory):
     python = python_or_skip("3.6")
     pytest.importorskip("uv")
     try:
         Catalogue().releases("pytest")
     except UnavailableError as error:
         pytest.skip(f"pytest for Python 3.6 must be downloaded: {error}")
-    monkeypatch.setenv("LEAKCHECK_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("LEAKCHECK_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "python36"))
+    return "--leak-python", str(python.path), "--leak-with", "pytest"
+
+
+@pytest.mark.parametrize("flag", [("-n", "1"), ("--timeout", "600")], ids=" ".join)
+def test_an_old_pytest_does_not_take_a_hosts_flag_for_the_path(run, pytester, on_python_36, flag):
+    pytester.makepyfile(**{"tests/conftest": "import psutil"})  # loaded where no path is given
+    finished = run(f"def test_it(leak):{LOOP}", *flag, *on_python_36, "test_scenario.py")
+    finished.assert_outcomes(passed=1)
+
+
+def test_a_leak_is_found_on_python_36(run, on_python_36):
     source = (
         "import sys\n"
         "def test_it(leak):\n"
         "    assert sys.version_info[:2] == (3, 6)\n"
         "    kept = [bytearray(500) for _ in leak.loop()]\n"
     )
-    finished = run(source, "--leak-python", str(python.path), "--leak-with", "pytest")
+    finished = run(source, *on_python_36)
     finished.assert_outcomes(failed=1)
     assert finished.results[0]["verdict"] == "leak"
     assert 500 < finished.results[0]["slope"] < 700
