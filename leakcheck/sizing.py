@@ -6,8 +6,8 @@ from operator import attrgetter
 from leakcheck.analysis.stage_sizes import StageSizes, stage_sizes
 from leakcheck.report import stage_table
 from leakcheck.worker.buffers import elements
-from leakcheck.worker.buffers.kinds import lineage
 from leakcheck.worker.buffers.stages import is_dataset
+from leakcheck.worker.kinds import lineage
 
 
 class Footprint:

@@ -7,7 +7,7 @@ import weakref
 from typing import Any, List
 
 from leakcheck.worker.buffers.containers import CONTAINERS
-from leakcheck.worker.buffers.kinds import ByType
+from leakcheck.worker.kinds import ByType
 
 ITERATORS = {"tensorflow.OwnedIterator": True}
 _SOUGHT = {**ITERATORS, **{name: row.is_sought for name, row in CONTAINERS.items()}}

@@ -11,7 +11,7 @@ from collections import deque
 from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Set, Tuple
 
 import leakcheck
-from leakcheck.worker.buffers.kinds import attributes, library, type_name
+from leakcheck.worker.kinds import attributes, library, type_name
 
 # An object, and the way to it: a name, or the step before it.
 Step = Tuple[Any, Any]

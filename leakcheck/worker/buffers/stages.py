@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Optional, cast
 
 from leakcheck.protocol import TypedDict
 from leakcheck.worker.buffers import traced
-from leakcheck.worker.buffers.kinds import lineage
+from leakcheck.worker.kinds import lineage
 
 AUTOTUNE = -1
 ENDLESS, UNKNOWN = -1, -2  # lengths, as `cardinality()` gives them

@@ -10,10 +10,10 @@ from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tupl
 from leakcheck.worker.buffers import arrays, by_type, elements, search, tf_data
 from leakcheck.worker.buffers.containers import CONTAINERS, Container, Contents
 from leakcheck.worker.buffers.holding import OBJECTS, Holding, identity
-from leakcheck.worker.buffers.kinds import ByType, attributes
 from leakcheck.worker.buffers.stages import Stage
 from leakcheck.worker.buffers.tf_data import Pipeline
 from leakcheck.worker.buffers.weighing import Item, Scales, Weights
+from leakcheck.worker.kinds import ByType, attributes
 
 _MOST_OBJECTS = 40_000  # weighed in one holder, in about 0.1 s; a larger holder is sampled
 _MOST_OBJECTS_IN_ALL = 400_000  # after this, the holders that are left are not read

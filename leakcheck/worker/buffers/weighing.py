@@ -11,7 +11,7 @@ import types
 from typing import Any, Callable, Dict, List, NamedTuple, Sequence, Set, Tuple
 
 from leakcheck.worker.buffers import tensor_pool
-from leakcheck.worker.buffers.kinds import ByType, attributes, type_name
+from leakcheck.worker.kinds import ByType, attributes, type_name
 
 Item = Sequence[Any]  # one entry for each reference that the container has to a part of the item
 Weight = Tuple[int, int, List[Any]]  # an object's bytes, their doubt, and what it refers to

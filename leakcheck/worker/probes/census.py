@@ -13,8 +13,9 @@ import types
 from collections import Counter, deque
 from typing import Any, Deque, Dict, FrozenSet, Iterator, List, Optional, Set, Tuple
 
+from leakcheck.worker.kinds import module_of
 from leakcheck.worker.probes.places import Places, is_ours
-from leakcheck.worker.probes.references import LEAVES, Kind, module_namespaces, module_of
+from leakcheck.worker.probes.references import LEAVES, Kind, module_namespaces
 
 _DEEPEST = 14  # further links share one path, or each link of a linked list would have its own
 _DEEPEST_KEY = 2  # beyond this, a dict's keys only multiply paths

@@ -14,8 +14,9 @@ from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.worker import proc
 from leakcheck.worker.findings import Lost
+from leakcheck.worker.kinds import type_attribute
 from leakcheck.worker.probes.context import CannotProbeError
-from leakcheck.worker.probes.references import shortest_cycle, type_attribute
+from leakcheck.worker.probes.references import shortest_cycle
 
 _PIECE_BYTES = 1 << 20
 _MOST_REFERENCES = 1 << 20  # more is not a count, but a pointer or data

@@ -12,6 +12,8 @@ import types
 from collections import deque
 from typing import Any, Callable, Dict, List, Optional, Tuple
 
+from leakcheck.worker.kinds import bases, full_names, module_of, type_attribute
+
 # The objects that it has a name for, such as ".name" or "['key']", and then all the others.
 Parts = Tuple[List[Tuple[str, Any]], List[Any]]
 
@@ -27,28 +29,6 @@ _TRANSPARENT = ("collections", "numpy", "datetime", "functools", "itertools", "t
 _instance_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
-
-
-def type_attribute(kind: type, name: str) -> Any:
-    """One of the attributes that every class has, whatever its metaclass defines."""
-    return type.__dict__[name].__get__(kind)
-
-
-def module_of(kind: type) -> str:
-    with contextlib.suppress(AttributeError):
-        module = type_attribute(kind, "__module__")
-        return module if type(module) is str else ""
-    return ""
-
-
-def _bases(kind: type) -> Tuple[type, ...]:
-    """Its method resolution order. An extension's type has none until it is first asked for one."""
-    return type_attribute(kind, "__mro__") or (object,)
-
-
-def full_names(kind: type) -> List[str]:
-    """The names of a class and its bases, each with its module."""
-    return [f"{module_of(base)}.{type_attribute(base, '__name__')}" for base in _bases(kind)]
 
 
 def _dotted(names: Any) -> List[Tuple[str, Any]]:
@@ -118,7 +98,7 @@ class Kind:
         self.kind = kind  # keeps its id from being used again
         self.name: str = type_attribute(kind, "__name__")
         self.module, self.bases = module_of(kind), full_names(kind)
-        self._namespaces = [type_attribute(b, "__dict__") for b in _bases(kind)]
+        self._namespaces = [type_attribute(b, "__dict__") for b in bases(kind)]
         has_dict = bool(type_attribute(kind, "__dictoffset__"))
         slots = [
             ("." + name, slot)
@@ -146,7 +126,7 @@ class Kind:
 
     def is_opaque(self) -> bool:
         """Whether it comes from an extension, and so may own memory that it does not declare."""
-        for base in _bases(self.kind):
+        for base in bases(self.kind):
             module, methods = module_of(base), type_attribute(base, "__dict__").values()
             # Extensions that name no module pass for built-ins, but are made at run time.
             is_builtin = module == "builtins" and not type_attribute(base, "__flags__") & _HEAP_TYPE

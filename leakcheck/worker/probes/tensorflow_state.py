@@ -11,8 +11,9 @@ from collections import Counter
 from typing import Any, Dict, Iterator, List
 
 from leakcheck.worker.findings import TensorFlowChange
+from leakcheck.worker.kinds import full_names
 from leakcheck.worker.probes.context import ProbeContext
-from leakcheck.worker.probes.references import LEAVES, Kind, full_names
+from leakcheck.worker.probes.references import LEAVES, Kind
 
 _ROLES = {  # the first that fits counts
     "FuncGraph": "trace",

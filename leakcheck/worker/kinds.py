@@ -1,26 +1,43 @@
 """Recognising an object by its type's name, without importing its library or calling its code."""
 
+import contextlib
 from typing import Any, Dict, Generic, List, Mapping, Optional, Tuple, TypeVar
 
 Row = TypeVar("Row")
 
-_bases = type.__dict__["__mro__"].__get__
-_module = type.__dict__["__module__"].__get__
 type_name = type.__dict__["__name__"].__get__
+
+
+def type_attribute(kind: type, name: str) -> Any:
+    """One of the attributes that every class has, whatever its metaclass defines."""
+    return type.__dict__[name].__get__(kind)
+
+
+def module_of(kind: type) -> str:
+    with contextlib.suppress(AttributeError):
+        module = type_attribute(kind, "__module__")
+        return module if type(module) is str else ""
+    return ""
+
+
+def bases(kind: type) -> Tuple[type, ...]:
+    """Its method resolution order. An extension's type has none until it is first asked for one."""
+    return type_attribute(kind, "__mro__") or (object,)
+
+
+def full_names(kind: type) -> List[str]:
+    """The names of a class and its bases, each with its module."""
+    return [f"{module_of(base)}.{type_name(base)}" for base in bases(kind)]
 
 
 def library(kind: type) -> str:
     """The top-level package that defines a type."""
-    try:
-        module = _module(kind)
-    except AttributeError:
-        return ""
-    return module.partition(".")[0] if type(module) is str else ""
+    return module_of(kind).partition(".")[0]
 
 
 def lineage(kind: type) -> List[str]:
     """A type and its bases, each written like `collections.deque`."""
-    return [library(base) + "." + type_name(base) for base in _bases(kind)]
+    return [library(base) + "." + type_name(base) for base in bases(kind)]
 
 
 def attributes(thing: Any) -> Dict[str, Any]:
