@@ -38,7 +38,10 @@ jobs:
             "$CONDA/bin/conda" create --quiet --yes --override-channels --channel conda-forge \
               --prefix "$RUNNER_TEMP/python$version" "python=$version" pip
           done
-      - run: make frameworks
+      - name: Install the frameworks, with the CPU build of PyTorch
+        run: |
+          make install
+          .venv/bin/uv pip install --python .venv/bin/python --torch-backend cpu --group frameworks
       - name: Measure
         run: |
           for folder in "$RUNNER_TEMP"/python*/bin; do PATH="$PATH:$folder"; done
