@@ -136,7 +136,7 @@ def _add_owner(explanation: Explanation, found: Findings) -> None:
     elif found.result.signal != "heap":
         sentence += " outside malloc's heap"
     rank = Rank.USERS_OWNER if _is_users(holder) else Rank.OWNER
-    advice = owners.advice(holder) if _is_users(holder) else _LIBRARY_ADVICE
+    advice = owners.advice(holder) if _is_users(holder) or holder.cycle else _LIBRARY_ADVICE
     share, place = explanation.share(size), found.busiest_place()
     explanation.causes.append(Cause(rank, share, sentence + ".", advice, place=place))
 

@@ -41,8 +41,8 @@ def _cause(rank: Rank, share: float, sentence: str, advice: str, found: Findings
     if holder is None or rank == Rank.CHILD:
         return Cause(rank, share, sentence, advice)
     sentence += f" {owners.describe(holder)}, and these are the likely owners."
-    has_own_advice = holder.is_users and holder.owner and holder.owner.trait == "shared"
-    advice = owners.advice(holder) if has_own_advice else advice
+    is_shared = holder.is_users and holder.owner and holder.owner.trait == "shared"
+    advice = owners.advice(holder) if is_shared or holder.cycle else advice
     return Cause(rank, share, sentence, advice, place=found.busiest_place())
 
 

@@ -20,6 +20,8 @@ PYTHON = {
     "loss_that_keeps_its_graph": ["`total = total + ", "autograd graph behind `total`", "3 an it"],
     "mock": ["writer.log", "is a mock"],
     "cycle": ["Sample → list → Sample"],
+    "cycle_that_owns_native_memory": ["Cycles of Sample → list → Sample", "Compress objects"],
+    "cycle_beside_a_native_leak": ["Native code", "strdup"],
     "cycle_through_an_object_array": ["ndarray → dict → ndarray", "object array"],
     "lost_numbers": ["Py_IncRef(", "no Python name reaches (int, "],
     "malloc_without_free": ["Native code", "strdup", "`duplicate("],

@@ -12,6 +12,7 @@ import subprocess
 import tarfile
 import threading
 import types
+import zlib
 from unittest import mock
 
 import numpy as np
@@ -124,6 +125,22 @@ def test_cycle(leak):
     for _ in leak.loop():
         sample = Sample()
         sample.before = [sample]
+
+
+@pytest.mark.leak(gc="off", iterations=300)
+def test_cycle_that_owns_native_memory(leak):
+    for _ in leak.loop():
+        sample = Sample(before=zlib.compressobj())
+        sample.after = [sample]
+
+
+@pytest.mark.leak(gc="off", iterations=300)
+def test_cycle_beside_a_native_leak(leak):
+    duplicate = ctypes.CDLL(None).strdup
+    for _ in leak.loop():
+        sample = Sample()
+        sample.before = [sample]
+        duplicate(b"x" * 50_000)
 
 
 def test_cycle_through_an_object_array(leak):
