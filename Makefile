@@ -6,6 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet
 # The tests that start few processes or none, and one run of scenarios from end to end.
 QUICK := tests/analysis tests/catalogue/test_catalogue.py \
 	$(addprefix tests/test_,docs.py protocol.py python36.py units.py) \
+	tests/explain/test_explain_controls.py::test_the_table_has_every_control \
 	$(addprefix tests/report/test_,curves.py page.py) \
 	tests/environments/test_releases.py tests/plugin/test_surroundings.py
 

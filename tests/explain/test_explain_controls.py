@@ -1,6 +1,8 @@
 """Every control in fixtures/ is explained, and the summary names the cause that it was given."""
 
 import ast
+import re
+from importlib.util import find_spec
 
 import pytest
 from explained_runs import ROOT, assert_summary_has, explain_all
@@ -31,13 +33,32 @@ CONTROLS = {
     "test_tfrecord_shuffle_prefetch.py": {
         "test_control_keeps_2_kb_a_batch": ["previews → list → ", " bytes", "`previews.append("]
     },
+    "loaders/test_polars_string_head.py": {
+        "test_keeping_the_slice": ["previews → list → ", " DataFrame", "outside malloc's heap"]
+    },
     "loaders/test_pool_imap_backlog.py": {"test_the_whole_epoch_at_once": ["IMapIterator._items"]},
+    "loaders/test_tarfile_writing.py": {"test_writing_a_shard": ["shard → TarFile.members → list"]},
+    "loaders/test_unclosed_video.py": {
+        "test_left_open": ["InputContainer → ", "wait for the garbage collector"]
+    },
     "numpy_arrays/test_freed_small_arrays.py": {"test_with_the_default_allocator": FRAGMENTATION},
     "numpy_arrays/test_memory_map_scan.py": {
         "test_scaling_rows_in_place": ["copy-on-write", "rows.npy"]
     },
     "numpy_arrays/test_slice_keeps_base.py": {
         "test_keeping_views": ["excerpts → list → ", "views keep the whole arrays"]
+    },
+    "other_frameworks/test_cycled_loader.py": {
+        "test_cycle": ["the loop's input → cycle → list → ", " Tensor"]
+    },
+    "other_frameworks/test_jit_for_each_shape.py": {
+        "test_any_length": ["JAX recompiles jit(energy)"]
+    },
+    "other_frameworks/test_kept_shared_tensors.py": {
+        "test_keeping_the_tensors": ["seen → list → ", " Tensor"]
+    },
+    "other_frameworks/test_workers_copy_a_list.py": {
+        "test_a_list": ["Forked children copy pages", "captions.rows → list → 500,000 str"]
     },
     "tf_data/test_file_cache.py": {"test_caching_records": ["leaks first at cache(filename)"]},
     "tf_data/test_group_by_window.py": {
@@ -59,6 +80,7 @@ CONTROLS = {
         "test_saving": ["At the peak", "in use at once"],
         "test_taking_a_snapshot": ["At the peak", "in use at once"],
     },
+    "tf_data/test_tfds_shards.py": {"test_as_reported": ["interleave() holds 16 open files"]},
     "tf_ops/test_decode_jpeg_in_loop.py": {
         "test_an_operation_for_each_image": [GRAPH_GROWS, "DecodeJpeg"]
     },
@@ -66,8 +88,17 @@ CONTROLS = {
         "test_without_a_signature[dense]": ["`total` is retraced"],
         "test_without_a_signature[ragged]": ["`total` is retraced"],
     },
+    "tf_training/test_restored_checkpoints.py": {
+        "test_importing_for_each_checkpoint": [GRAPH_GROWS, "import_meta_graph("]
+    },
 }
 NODES = [f"{file}::{name}" for file in CONTROLS for name in CONTROLS[file]]
+
+
+def missing_packages(node):
+    """pytest refuses a whole run that names a test in a file that skips itself."""
+    source = (FIXTURES / node.partition("::")[0]).read_text(encoding="utf-8")
+    return [name for name in re.findall(r'importorskip\("(\w+)', source) if not find_spec(name)]
 
 
 def controls_in(path):
@@ -88,14 +119,18 @@ def entries(request, tmp_path_factory):
     """One run for all the controls that were selected."""
     items = [item for item in request.session.items if item.module is request.module]
     nodes = [item.callspec.params["node"] for item in items if hasattr(item, "callspec")]
+    nodes = [node for node in nodes if not missing_packages(node)]
     project = Project(tmp_path_factory.mktemp("controls"))
     return explain_all(project, [f"{FIXTURES}/{node}" for node in nodes], len(nodes))
 
 
 @pytest.mark.xdist_group("explained controls")
 @pytest.mark.parametrize("node", NODES)
-def test_the_summary_names_the_cause(entries, node):
+def test_the_summary_names_the_cause(request, node):
+    if missing := missing_packages(node):
+        pytest.skip(f"needs {', '.join(missing)}")
     file, _, name = node.partition("::")
+    entries = request.getfixturevalue("entries")
     assert_summary_has(entries[node.rpartition("/")[2]], CONTROLS[file][name])
     if "leaks first" not in CONTROLS[file][name][0]:
         assert "The pipeline leaks" not in str(entries[node.rpartition("/")[2]]["explanation"])
