@@ -148,6 +148,9 @@ def add_lost(explanation: Explanation, found: Findings) -> None:
         return
     counts = {name: n - objects.counts.get(name, 0) for name, n in lost.counts.items()}
     most = max(counts.values(), default=0)
+    # Large blocks that are never written can show old bytes that look like a few objects.
+    if (owner := owners.likely(found)) and most < owner.gain / 2:
+        return
     # A few come and go with any run of the interpreter.
     names = [n for n in counts if counts[n] >= most / 4 and counts[n] * lost.iterations > 5]
     rows = [f"{name}, {how_many(counts[name])}" for name in sorted(names, key=lambda n: -counts[n])]

@@ -76,10 +76,11 @@ def rare(context: ProbeContext) -> Script:
 
 def lost(context: ProbeContext) -> Script:
     yield from warm_up(context)
-    before = lost_objects.scan()
+    seconds = context.plan["census_seconds"]
+    before = lost_objects.scan(seconds)
     done = yield Window(context.plan["window"], context.plan["seconds"])
     context.drop_garbage()
-    context.report({"lost": lost_objects.compare(before, lost_objects.scan(), done)})
+    context.report({"lost": lost_objects.compare(before, lost_objects.scan(seconds), done)})
 
 
 def native(context: ProbeContext) -> Script:

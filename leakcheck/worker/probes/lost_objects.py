@@ -20,7 +20,6 @@ from leakcheck.worker.probes.references import shortest_cycle
 
 _PIECE_BYTES = 1 << 20
 _MOST_REFERENCES = 1 << 20  # more is not a count, but a pointer or data
-_SECONDS = 8.0  # reads about 2 GB
 _STRAY_NUMBERS = 100  # the counters of the loop and of the scan itself
 _HAS_GC = 1 << 14  # Py_TPFLAGS_HAVE_GC
 
@@ -68,15 +67,17 @@ def _pieces() -> Iterator[Tuple[int, memoryview]]:
                     yield address, view[:length].cast("Q")
 
 
-def scan() -> Scan:
+def scan(seconds: float) -> Scan:
     if sys.platform != "linux" or struct.calcsize("P") != 8:
         raise CannotProbeError("it reads the heap of 64-bit Linux")
     wanted = _types()
     found: Scan = {key: array.array("Q") for key in wanted}
-    deadline = time.monotonic() + _SECONDS
+    deadline = time.monotonic() + seconds
     for address, words in _pieces():
         if time.monotonic() > deadline:
-            raise CannotProbeError(f"the heap is too large to read in {_SECONDS:g} s")
+            raise CannotProbeError(
+                f"the heap is too large to read in {seconds:g} s (--leak-explain-seconds)"
+            )
         # malloc aligns to 16 bytes, so the type is in every second word.
         for pair in itertools.compress(itertools.count(), map(wanted.__contains__, words[1::2])):
             if 0 < words[2 * pair] < _MOST_REFERENCES:
