@@ -83,6 +83,8 @@ def accuracy(rows: Sequence[Row], peers: Sequence[Tool], keep: Path | None) -> N
 def speed(rows: Sequence[Row], ways: Sequence[str], rounds: int) -> None:
     """The tools take turns, and medians are compared: psleak's retries vary from run to run."""
     healthy = [row for row in rows if row.uses_tensorflow and row.runs_here and not row.leaks]
+    if not healthy:
+        raise SystemExit("Nothing to time: no healthy TensorFlow row fits the installed releases.")
     print(f"\n| {len(healthy)} healthy TensorFlow rows | leakcheck | psleak | ratio | by round |")
     print("| --- | --- | --- | --- | --- |")
     for way in ways:
