@@ -9,7 +9,7 @@ from leakcheck.analysis.model import Budget
 from leakcheck.report import outlook
 from leakcheck.result import Result, samples_of
 from leakcheck.settings import Settings
-from leakcheck.signals import COUNTS
+from leakcheck.signals import COUNTS, OPTIONS
 from leakcheck.units import format_size, suggested_seconds
 from leakcheck.worker.messages import Beginning
 
@@ -132,6 +132,12 @@ def on_instruments(
         )
     elif loop and not loop["counts_objects"] and result.verdict == "leak":
         yield "the size of small Python objects is estimated; PYTHONMALLOC=malloc makes it exact"
+    asks_for_device = "device" in settings.signals and settings.signals != OPTIONS
+    if asks_for_device and result.signals and "device" not in result.signals:
+        yield (
+            "`device` was not measured, because no runtime that the scenario started counts its "
+            "live tensors. On the CPU they are in `heap`"
+        )
     if not has_high_water and (result.blocks or result.max_peak is not None):
         yield (
             "the kernel keeps no high-water mark here, so peaks are polled every millisecond, "

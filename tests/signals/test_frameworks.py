@@ -5,7 +5,8 @@ import pytest
 SCENARIOS = """
 pytestmark = pytest.mark.leak(iterations=200, max_slope=1000)
 
-@pytest.mark.leak(signals=["device"])
+# TensorFlow counts tensors on the CPU only with oneDNN, whose default depends on the processor.
+@pytest.mark.leak(signals=["device"], env={"TF_ENABLE_ONEDNN_OPTS": "1"})
 def test_tensorflow(leak):
     tf = pytest.importorskip("tensorflow")
     from tensorflow.python.eager import context
@@ -15,8 +16,12 @@ def test_tensorflow(leak):
             assert not context.context()._initialized
         if step >= 10:
             kept.append(tf.ones((256, 256)) * step)
-    if not tf.config.experimental.get_memory_info("CPU:0")["current"]:
-        pytest.skip("this build keeps no count for the CPU")
+
+@pytest.mark.leak(signals=["device"], env={"TF_ENABLE_ONEDNN_OPTS": "0"})
+def test_no_count(leak):
+    tf = pytest.importorskip("tensorflow")
+    for _ in leak.loop():
+        tf.ones((256, 256))
 
 @pytest.mark.leak(signals=["device"])
 def test_jax(leak):
@@ -66,7 +71,7 @@ def entry(shared_project):
 
     def of(name):
         if run[name]["outcome"] == "skipped":
-            pytest.skip(f"the library of {name} is missing, or keeps no count")
+            pytest.skip(f"the library of {name} is missing")
         return run[name]
 
     return of
@@ -77,11 +82,17 @@ def test_live_tensors_count_once_the_scenario_has_started_the_runtime(entry, lib
     found = entry(f"test_{library}")
     assert (found["verdict"], found["signal"]) == ("leak", "device")
     assert found["slope"] == pytest.approx(256 * 256 * 4, rel=0.02)
+    assert "was not measured" not in str(found["notes"])
+
+
+def test_a_device_that_was_asked_for_and_has_no_count_is_named(entry):
+    assert "`device` was not measured" in str(entry("test_no_count")["notes"])
 
 
 def test_pytorch_without_a_gpu_has_no_such_signal(entry):
     assert entry("test_torch")["outcome"] == "passed"
     assert "device" not in entry("test_torch")["signals"]
+    assert "was not measured" not in str(entry("test_torch")["notes"])
 
 
 def test_arrows_pool_is_part_of_the_heap_even_if_untouched(entry):
