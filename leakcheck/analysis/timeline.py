@@ -25,9 +25,15 @@ _LONGEST_EXIT_SHARE = 1 / 4  # memory that was freed before this was not freed b
 _LEAST_FLUSH = 4 * RSS.grain  # malloc gives back less than this in passing
 _FEWEST_CYCLES = 3  # of filling and flushing, to tell whether their floor rises
 _LONGEST_EVALUATION = 1 / 3  # of a run: a level end that is longer is the work itself
+# Scratch memory leaves free space resident in malloc. Healthy loops gained up to twice their
+# scratch that way, and glibc gives back what is larger than its highest trim threshold.
+_HOLES_BY_SCRATCH, _LARGEST_HOLE = 2, 64 * 2**20
+_LEAST_HOLE = 1 / 8  # of the scratch; a healthy floor that kept rising had larger steps
+_MOST_HIDDEN = 1e6  # bytes a second, or 29 GB in a working day; a pass that blind is of no use
 
 # "flushes": too few were seen. "ending": the growth stopped only as the work did.
-Doubt = Literal["flushes", "ending"]
+# "holes": malloc's free space could be all of the growth, or could hide a large leak.
+Doubt = Literal["flushes", "ending", "holes"]
 
 
 @dataclass(frozen=True)
@@ -112,12 +118,37 @@ def _judge_part(part: list[Reading], limit: Rate) -> Finding:
             for index, r in enumerate(part)
             if (at := int(np.searchsorted(seconds, r.seconds - cycle)) - 1) >= 0
         ]
-        return Finding(judge(_as_samples(floor), budget), floor)
+        return _beyond_holes(Finding(judge(_as_samples(floor), budget), floor), depth)
     # A buffer that fills again is no evidence until it has grown past all that a flush gave back.
     may_be_refilling = rss[-1] <= rss[: flushes[-1]].max() + depth
     if plain.judgement.verdict in ("leak", "inconclusive") and may_be_refilling:
         return _doubted(plain, "flushes")
-    return plain
+    return _beyond_holes(plain, depth) if len(flushes) >= _FEWEST_CYCLES else plain
+
+
+def _beyond_holes(finding: Finding, scratch: float) -> Finding:
+    """RSS rises by a step as a hole is made, and stands still while a leak fills one."""
+    judgement, part = finding.judgement, finding.part
+    holes = _HOLES_BY_SCRATCH * min(scratch, _LARGEST_HOLE)
+    rise = part[-1].values["rss"] - part[0].values["rss"]
+    if judgement.verdict == "leak":
+        in_lumps = judgement.growth and judgement.growth.in_lumps
+        may_be_holes = judgement.signal == "rss" and in_lumps and rise <= holes
+        return _doubted(finding, "holes") if may_be_holes and _leaps(part, scratch) else finding
+    if judgement.resolution is None:
+        return finding
+    judged_seconds = _length(part) / 2
+    if min(rise, holes) > _MOST_HIDDEN * judged_seconds:
+        return _doubted(finding, "holes")
+    # Holes that were there before the first reading show no rise, but hide as much.
+    hidden = holes / judged_seconds / TICKS_A_SECOND
+    return replace(finding, judgement=replace(judgement, resolution=judgement.resolution + hidden))
+
+
+def _leaps(part: list[Reading], scratch: float) -> bool:
+    """A hole comes at once, and what a steady leak adds between two readings is far smaller."""
+    rss = np.array([reading.values["rss"] for reading in part])
+    return bool(np.diff(rss).max() >= _LEAST_HOLE * scratch)
 
 
 def _flushes(rss: np.ndarray) -> tuple[list[int], float]:

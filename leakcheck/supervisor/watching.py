@@ -30,6 +30,8 @@ _DOUBTS = {
     "watch for several times as long",
     "ending": "memory grew until the program's last stage, which may be a full buffer or the end "
     "of a loop that leaks: `leakcheck run` tells them apart",
+    "holes": "scratch memory comes and goes, and the free space that it leaves in malloc can pass "
+    "for a leak or hide one: watch for several minutes, or use `leakcheck run`",
 }
 _FILLING = "a buffer that is still filling looks the same: if it may be one, watch for longer"
 

@@ -103,6 +103,33 @@ def test_a_leak_under_scratch_memory_is_found_by_its_floor():
     assert judgement.growth.slope * TICKS_A_SECOND == pytest.approx(3 * MB, rel=0.3)
 
 
+def under_scratch(floor, seconds):
+    """`floor` has the megabytes at even times. Every other step puts up to 60 MB on top."""
+    chance = random.Random(2)
+    scratch = [chance.uniform(30, 60) * (step % 2) for step in range(seconds * 20)]
+    return watched(lambda t: floor[int(t / seconds * len(floor))] + scratch[int(t * 20)], seconds)
+
+
+@pytest.mark.parametrize(
+    "floor",
+    [
+        [6, 23, 51, 51, 51, 55, 55, 56, 56, 77, 77, 77, 77, 77, 77, 77, 77, 77, 77, 77],
+        [8, 39, 39, 40, 52, 52, 52, 52, 52, 61, 61, 61, 62, 62, 68, 68, 68, 68, 68, 87],
+    ],
+    ids=["at rest", "in steps"],
+)
+def test_a_floor_that_mallocs_holes_could_explain_is_no_evidence_either_way(floor):
+    """Loops that leak 3 MB a second have these floors, and so do healthy ones."""
+    assert under_scratch(floor, 13).doubt == "holes"
+
+
+def test_a_longer_watch_sees_past_the_holes():
+    level = under_scratch([6] + [77] * 99, 300).judgement
+    assert level.verdict in ("flat", "bounded")
+    assert level.resolution * TICKS_A_SECOND > 60 * MB / 150
+    assert under_scratch(range(40, 400, 25), 100).judgement.verdict == "leak"
+
+
 def test_memory_that_is_freed_once_does_not_excuse_a_leak():
     assert watched(lambda t: 10 + 2 * t + 5 * (t < 1), 10).judgement.verdict == "leak"
 
