@@ -30,7 +30,9 @@ def record_loop(
     last = samples[-1]
     result.iterations = last.iteration if sampler.judgement else max(last.iteration, begun - 1)
     evidence = Evidence(samples, budget)
-    result.epochs = evidence.epochs or (budget.period and last.iteration // budget.period) or None
+    # A period that was found stands for the epoch only where the input has none of its own.
+    period = None if budget.epochs.may_end else budget.period
+    result.epochs = evidence.epochs or (period and last.iteration // period) or None
     result.epoch_length = evidence.epoch_length
     result.unreached = judgement.unreached
     result.period = judgement.period
