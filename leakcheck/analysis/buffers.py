@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from leakcheck import signals
-from leakcheck.analysis import enlargement, patience
+from leakcheck.analysis import enlargement, patience, work_in_progress
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.decide import decide
 from leakcheck.analysis.evidence import Evidence
@@ -123,6 +123,7 @@ class Buffers:
         share = 0.0 if "heap" in self.raw.last.values else th.OTHER_MALLOC_DOUBT
         return sum(
             abs(holder.rate("doubt"))
+            + holder.blur
             + share * abs(holder.rate())
             + tensor_pool.DOUBT * abs(holder.rate("pooled")) * (holder.last.keeps != IN_FLIGHT)
             for holder in self._bounded
@@ -151,9 +152,15 @@ class Buffers:
             yield "outside", np.zeros(len(samples))
         since = samples.index(self._surveyed[0])
         nets = {name: y - held[name] + held[name][0] for name, y in read.items()}
+        if most := sum(holder.in_the_making for holder in self._bounded):
+            x = np.array([sample.iteration - self.raw.settings.warmup for sample in samples], float)
+            for name in nets.keys() & {"rss", "heap"}:
+                net = nets[name]
+                net[since:] = work_in_progress.without_teeth(x[since:], net[since:], most)
+        movement = np.ptp if most else _unrest  # any teeth that are left are no growth
         for name, net in enlargement.without_regions(nets, samples, self._bounded).items():
             # Bytes that a signal does not show, as those of shared data, must not hide others.
-            if _unrest(net[since:]) < _unrest(read[name][since:]):
+            if movement(net[since:]) < movement(read[name][since:]):
                 yield name, net
 
     def decide(self, final: bool) -> Judgement | None:
@@ -169,6 +176,9 @@ class Buffers:
             names = (name for name in judgement.fits if name in signals.BYTE_SIGNALS)
             fits = judgement.fits | {name: self.raw.trend(name).fit for name in names}
             judgement = replace(judgement, fits=fits)
+        if growth := judgement.growth:
+            margin = growth.margin + sum(holder.blur for holder in self._bounded)
+            judgement = replace(judgement, growth=replace(growth, margin=margin))
         if judgement.resolution is not None:
             unseen = sum(holder.unseen_growth for holder in self._bounded)
             judgement = replace(judgement, resolution=judgement.resolution + unseen)
@@ -225,15 +235,19 @@ class Buffers:
         return self.raw.last.in_use - self.raw.sample_at(iteration).in_use
 
     def _may_fill(self, holder: Holder) -> bool:
-        first, last = holder.readings[0], holder.last
+        first = holder.readings[0]
         if (
             first.fill is None
             or first.fill >= 1
             or holder.iterations[0] > self._surveyed[0].iteration
         ):
             return False
+        most = max(each.bytes for each in holder.readings)
+        is_large = most >= th.HOLDER_MATTERS * abs(self._rise_since(self._middle))
         if len(holder.readings) == 1:
-            return last.bytes >= th.HOLDER_MATTERS * abs(self._rise_since(self._middle))
+            return is_large
+        if is_large and holder.iterations[-1] < th.BETWEEN_BURSTS * holder.iterations[0]:
+            return True
         change = max(abs(each.bytes - first.bytes) for each in holder.readings)
         return change >= th.HOLDER_MATTERS * abs(self._rise_since(holder.iterations[0]))
 

@@ -39,6 +39,8 @@ class Holder:
     def rate(self, field: str = "bytes") -> float:
         """An iteration, over the judged half."""
         series = self._series(field)
+        if self._burst:  # either end may be just before a burst, or just after
+            return float(np.polyfit(self.iterations[self._start :], series - series[0], 1)[0])
         return float(series[-1] - series[0]) / self._span
 
     @cached_property
@@ -95,7 +97,26 @@ class Holder:
         if self.last.keeps != OBJECTS:
             return 0.0
         by_chance = self._chance_in_item * self.last.count / self._span
-        return max(by_chance, self._likeness * self.rate("count"))
+        return max(by_chance, self._likeness * self.rate("count")) + self.blur
+
+    @cached_property
+    def _burst(self) -> int:
+        """How many items its threads may hand over at once, for as long as it fills."""
+        makers = max(each.makers for each in self.readings)
+        has_room = self.readings[self._start].count + makers < (self.last.capacity or 0)
+        gains = self.last.count - min(each.count for each in self.readings) > makers
+        return makers if makers > 1 and has_room and gains else 0
+
+    @property
+    def in_the_making(self) -> float:
+        """The most bytes that are in items which it does not hold yet, or no longer."""
+        item = max(each.item for each in self.readings)
+        return (self._burst + th.BATCHES_IN_TRANSIT) * item if self._burst else 0.0
+
+    @property
+    def blur(self) -> float:
+        """Bytes an iteration by which items in the making may tilt the rest."""
+        return self.in_the_making / self._span
 
     @cached_property
     def is_filling(self) -> bool:
@@ -105,7 +126,8 @@ class Holder:
             return False
         fill = self._series("fill")
         # One that is emptied now and then, or has stopped short of its capacity, will not be full.
-        falls = -np.diff(fill).clip(max=0).sum()
+        between_bursts = self._burst / (last.capacity or 1)
+        falls = -(np.diff(fill) + between_bursts).clip(max=0).sum()
         is_rising = fill[-1] > fill[(len(fill) - 1) // 2] and falls < (fill[-1] - fill[0]) / 2
         return bool(is_rising) and self.rate() > 0
 

@@ -121,6 +121,7 @@ FIRST_SURVEY_SHARE, FIRST_SURVEY_SHARE_OF_FIXED_RUN = 1 / 10, 1 / 5
 FAST_RISE_SHARE = 1 / 32  # of max_memory, in the later half: the run will not last its budget
 WORTH_A_SURVEY = 16 * 1024  # bytes; a survey takes as long as dozens of samples
 HOLDER_MATTERS = 0.05  # of the growth; a holder with less is not worth reading again or naming
+BETWEEN_BURSTS = 2  # times the run at the first survey; until then a holder at rest may yet fill
 
 # ---- What a buffer accounts for
 

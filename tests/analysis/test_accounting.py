@@ -10,7 +10,7 @@ from leakcheck.analysis.buffers import Buffers
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.settings import Settings
-from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, Holding
+from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, Holding
 
 # A healthy pipeline on TensorFlow 2.22, while AUTOTUNE doubled its prefetch from 8 to 512 batches.
 ENLARGED = json.loads(Path(__file__).with_name("enlarged_prefetch.json").read_text())
@@ -105,6 +105,39 @@ def test_a_holder_that_is_weighed_a_little_too_heavy_still_bounds_the_growth(sha
     judgement = judged(written_out(lambda at: share * at * 1e6, cache))
     assert judgement.verdict == verdict
     assert judgement.resolution > (1 - share) * 1e6
+
+
+def fed_in_bursts(items_a_step, tooth, leak=0):
+    """Sixteen threads finish their items together. The heap also has those that are half made."""
+
+    def holding(at):
+        count = int(20 + items_a_step * at - 16 * (at / tooth % 1))
+        limits = {"capacity": 500, "fill": count / 500, "item": 4e5, "makers": 16}
+        return Holding("", "Grain's prefetch", OBJECTS, count, count * 4e5, **limits)
+
+    return written_out(lambda at: (20 + items_a_step * at) * 4e5 + leak * at, holding)
+
+
+@pytest.mark.parametrize("tooth", [13, 37, 70, 220, 410, 900, -220, -900])
+@pytest.mark.parametrize("items_a_step", [0.07, 0.45])
+def test_half_made_items_are_no_leak_and_hide_none_above_the_resolution(items_a_step, tooth):
+    healthy = judged(fed_in_bursts(items_a_step, tooth))
+    assert healthy.verdict == "bounded"
+    if items_a_step * 150 > 16:  # with less than a burst in the last quarter, it may have stopped
+        assert healthy.level == pytest.approx(200e6, rel=0.1)
+    assert healthy.resolution < 80_000
+    leaking = judged(fed_in_bursts(items_a_step, tooth, leak=healthy.resolution))
+    assert leaking.verdict == "leak"
+    assert leaking.growth.low <= healthy.resolution * 1.1
+    assert leaking.growth.high >= healthy.resolution * 0.9
+
+
+@pytest.mark.parametrize(("until", "survey"), [(75, "all"), (150, None)])
+def test_a_holder_that_rests_between_two_bursts_is_not_given_up_at_once(until, survey):
+    resting = Holding("", "Grain's prefetch", OBJECTS, 26, 1e7, capacity=500, fill=26 / 500)
+    samples = written_out(lambda at: 150_000 * at, lambda at: resting)
+    so_far = [sample for sample in samples if sample.iteration <= until]
+    assert Buffers(Evidence(so_far, Budget())).next_survey() == survey
 
 
 def test_a_cache_that_will_not_fit_is_over_budget():

@@ -168,6 +168,7 @@ def test_grains_prefetch_tells_how_full_it_is():
 
     assert eventually(lambda: prefetch().fill == 1)
     assert prefetch().bytes == pytest.approx(40 * 5000, rel=0.1)
+    assert prefetch().makers == 2
 
 
 def test_none_of_the_programs_code_is_called():

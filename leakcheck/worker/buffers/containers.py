@@ -4,6 +4,7 @@ import gc
 import itertools
 import operator
 import sys
+import threading
 from collections import OrderedDict, deque
 from typing import Any, Callable, Dict, Iterable, NamedTuple, Optional
 
@@ -24,6 +25,7 @@ class Contents(NamedTuple):
     doubt: int = 0  # for each item
     # Passing over items writes to each, and so copies every page that a fork shares with us.
     newest_first: Optional[Callable[[], Iterable[Item]]] = None
+    makers: int = 0  # threads that may each be making an item for it
 
 
 class Container(NamedTuple):
@@ -83,7 +85,8 @@ def _queue(store: str, limit: str) -> Callable[[Any], Contents]:
     def read(thing: Any) -> Contents:
         own = attributes(thing)
         contents = _deque(own[store]) if type(own[store]) is deque else _list(own[store])
-        return contents._replace(capacity=own[limit] if own[limit] > 0 else None)
+        capacity = own[limit] if own[limit] > 0 else None
+        return contents._replace(capacity=capacity, makers=threading.active_count() - 1)
 
     return read
 
@@ -133,7 +136,8 @@ def _grain_prefetch(thing: Any) -> Contents:
         return [(future["_result"],) for future in futures if future["_result"] is not None]
 
     capacity = min(own["_target_prefetch_buffer_size"], own["_dataset_length"])
-    return Contents(sum(1 for _ in results()), results, 0, capacity)
+    count = sum(1 for _ in results())
+    return Contents(count, results, 0, capacity, makers=own["_target_num_threads"])
 
 
 CONTAINERS = {

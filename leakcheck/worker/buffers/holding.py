@@ -28,6 +28,7 @@ class Holding(NamedTuple):
     has_budget: bool = False  # it states no capacity, but AUTOTUNE keeps it within its RAM budget
     # Why a holder that may well have a limit states none, and what to do about it.
     obstacle: Optional[str] = None
+    makers: int = 0  # threads that may each be making an item for it
 
 
 def identity(holding: Holding) -> object:

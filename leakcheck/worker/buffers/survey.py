@@ -160,6 +160,7 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
         item=item,
         spread=spread * math.sqrt(max(count / weighed, 1)),
         largest=max(sizes, default=0),
+        makers=contents.makers,
     )
 
 
@@ -202,6 +203,7 @@ def _sum(members: List[Holding]) -> Holding:
         item=sum(each.item * each.count for each in members) / max(count, 1),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),
+        makers=sum(each.makers for each in members),
     )
     if whole.capacity is None:
         return whole
