@@ -87,9 +87,14 @@ class Findings:
             if not known.leaks_on or (versions and matching(known.leaks_on, versions))
         ]
 
-    def busiest_place(self) -> Place | None:
-        """The user's line at which the most memory was allocated that stays."""
-        rows: list[Line | Stack] = [*self.lines.lines] if self.lines else []
+    def busiest_place(self, objects: float = 0.0) -> Place | None:
+        """The user's line at which the most memory was allocated that stays.
+
+        If it is to have made so many `objects` an iteration, one batch in flight will not do.
+        """
+        lines = self.lines.lines if self.lines else []
+        makers = [line for line in lines if objects and line.blocks >= objects / 2]
+        rows: list[Line | Stack] = [*(makers or lines)]
         sizes: dict[str, float] = {}
         places = {}
         for row in rows + [

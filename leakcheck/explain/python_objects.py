@@ -137,7 +137,7 @@ def _add_owner(explanation: Explanation, found: Findings) -> None:
         sentence += " outside malloc's heap"
     rank = Rank.USERS_OWNER if _is_users(holder) else Rank.OWNER
     advice = owners.advice(holder) if _is_users(holder) or holder.cycle else _LIBRARY_ADVICE
-    share, place = explanation.share(size), found.busiest_place()
+    share, place = explanation.share(size), found.busiest_place(holder.gain)
     explanation.causes.append(Cause(rank, share, sentence + ".", advice, place=place))
 
 

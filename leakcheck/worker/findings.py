@@ -33,6 +33,7 @@ class Place(NamedTuple):
 class Line(NamedTuple):
     place: Optional[Place]  # None on a native thread
     bytes: float
+    blocks: float = 0.0
 
 
 class Lines(NamedTuple):

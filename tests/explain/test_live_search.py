@@ -137,6 +137,18 @@ def test_small_objects_from_an_extension_may_own_the_bytes_and_plain_ones_do_not
     assert "kept" not in summary("step / 2")
 
 
+def test_a_batch_that_is_in_flight_at_the_end_is_not_where_the_owners_were_made(tmp_path):
+    definitions = """
+        import zlib
+        kept, in_flight = [], []
+        def prefetch(step):
+            in_flight[:] = [bytes(2_000_000)] * (step == 300)
+    """
+    step = "kept.append(zlib.decompressobj()); prefetch(step)"
+    summary = explained(tmp_path, definitions, step, slope=50_000)["summary"]
+    assert summary.startswith("train.py:11 `kept.append(")
+
+
 def test_callbacks_in_a_native_registry_are_called_that(tmp_path):
     step = "atexit.register(functools.partial(len, bytes(1000)))"
     found = explained(tmp_path, "import atexit, functools", step)

@@ -14,14 +14,14 @@ _MOST_LINES = 12
 
 def compare(before: Optional[Snapshot], after: Snapshot, iterations: int, places: Places) -> Lines:
     sizes: Dict[Any, int] = Counter()
-    blocks = 0
+    blocks: Dict[Any, int] = Counter()
     for sign, snapshot in ((-1, before), (1, after)):
         for statistic in snapshot.statistics("traceback") if snapshot else ():
             stack = [(frame.filename, frame.lineno) for frame in statistic.traceback]
             place = places.locate(stack[::-1] if sys.version_info >= (3, 7) else stack)
             if place:
                 sizes[place] += sign * statistic.size
-                blocks += sign * statistic.count
+                blocks[place[1] or place[0]] += sign * statistic.count
 
     by_users_line: Dict[Any, int] = Counter()
     for (innermost, users), size in sizes.items():
@@ -31,6 +31,6 @@ def compare(before: Optional[Snapshot], after: Snapshot, iterations: int, places
         if by_users_line[line] > 0:
             place = max((p for p in sizes if (p[1] or p[0]) == line), key=sizes.__getitem__)
             rate = by_users_line[line] / iterations
-            lines.append(Line(places.describe(*place), rate))
+            lines.append(Line(places.describe(*place), rate, blocks[line] / iterations))
     total = sum(sizes.values())
-    return Lines(total / iterations, blocks / iterations, lines)
+    return Lines(total / iterations, sum(blocks.values()) / iterations, lines)
