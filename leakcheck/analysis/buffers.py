@@ -13,7 +13,7 @@ from leakcheck.analysis.decide import decide
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array
 from leakcheck.analysis.holders import Holder, holders_in
-from leakcheck.analysis.judgement import Judgement, passing_judgement
+from leakcheck.analysis.judgement import Judgement, passing_judgement, unsettled_judgement
 from leakcheck.analysis.model import Buffering, Sample, Survey
 from leakcheck.worker.buffers import tensor_pool
 from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES
@@ -107,8 +107,9 @@ class Buffers:
 
     def _buffering(self) -> Buffering:
         batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
+        blur = self._blur if self._series else 0.0
         if not self.filling:
-            return Buffering(batch=batch)
+            return Buffering(batch=batch, blur=blur)
         is_sure = self.filling[0].is_sure_to_fill and not self.raw.settings.iterations
         return Buffering(
             rate=self.filling_rate,
@@ -117,13 +118,18 @@ class Buffers:
             leaves_holes=bool(self._holes),
             fills_the_pool=any(holder.last.pooled for holder in self.filling),
             batch=batch,
+            blur=blur,
         )
+
+    @property
+    def _blur(self) -> float:
+        return sum(holder.blur for holder in self._bounded)
 
     def _doubt(self) -> float:
         share = 0.0 if "heap" in self.raw.last.values else th.OTHER_MALLOC_DOUBT
         return sum(
             abs(holder.rate("doubt"))
-            + holder.blur
+            + holder.drift
             + share * abs(holder.rate())
             + tensor_pool.DOUBT * abs(holder.rate("pooled")) * (holder.last.keeps != IN_FLIGHT)
             for holder in self._bounded
@@ -152,7 +158,7 @@ class Buffers:
             yield "outside", np.zeros(len(samples))
         since = samples.index(self._surveyed[0])
         nets = {name: y - held[name] + held[name][0] for name, y in read.items()}
-        if most := sum(holder.in_the_making for holder in self._bounded):
+        if most := sum(holder.teeth for holder in self._bounded):
             x = np.array([sample.iteration - self.raw.settings.warmup for sample in samples], float)
             for name in nets.keys() & {"rss", "heap"}:
                 net = nets[name]
@@ -166,6 +172,9 @@ class Buffers:
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""
         judgement = decide(self.net, final)
+        name = (judgement and judgement.verdict == "leak" and judgement.culprit) or ""
+        if patience.may_be_teeth(self.net, name):
+            judgement = unsettled_judgement(self.net, name) if final else None
         return self._restated(judgement) if judgement and self._series else judgement
 
     def _restated(self, judgement: Judgement) -> Judgement:
@@ -177,7 +186,7 @@ class Buffers:
             fits = judgement.fits | {name: self.raw.trend(name).fit for name in names}
             judgement = replace(judgement, fits=fits)
         if growth := judgement.growth:
-            margin = growth.margin + sum(holder.blur for holder in self._bounded)
+            margin = growth.margin + self._blur
             judgement = replace(judgement, growth=replace(growth, margin=margin))
         if judgement.resolution is not None:
             unseen = sum(holder.unseen_growth for holder in self._bounded)

@@ -97,26 +97,42 @@ class Holder:
         if self.last.keeps != OBJECTS:
             return 0.0
         by_chance = self._chance_in_item * self.last.count / self._span
-        return max(by_chance, self._likeness * self.rate("count")) + self.blur
+        in_teeth = (1 + th.BEYOND_TEETH) * self.blur - self.drift  # the doubt has the drift
+        return max(by_chance, self._likeness * self.rate("count")) + in_teeth
 
     @cached_property
     def _burst(self) -> int:
         """How many items its threads may hand over at once, for as long as it fills."""
-        makers = max(each.makers for each in self.readings)
-        has_room = self.readings[self._start].count + makers < (self.last.capacity or 0)
-        gains = self.last.count - min(each.count for each in self.readings) > makers
-        return makers if makers > 1 and has_room and gains else 0
+        makers, counts = max(each.makers for each in self.readings), self._series("count")
+        has_room = counts[0] + makers < (self.last.capacity or 0)
+        is_starved = counts.max() <= makers
+        return makers if makers > 1 and has_room and np.ptp(counts) > 1 and not is_starved else 0
 
     @property
-    def in_the_making(self) -> float:
+    def _in_the_making(self) -> float:
         """The most bytes that are in items which it does not hold yet, or no longer."""
         item = max(each.item for each in self.readings)
         return (self._burst + th.BATCHES_IN_TRANSIT) * item if self._burst else 0.0
 
     @property
+    def teeth(self) -> float:
+        """As much of that as its own readings show, by straying from a line."""
+        if not self._burst:
+            return 0.0
+        sizes = np.array([each.bytes for each in self.readings])
+        line = np.polyval(np.polyfit(self.iterations, sizes, 1), self.iterations)
+        seen = float(np.ptp(sizes - line)) + th.BATCHES_IN_TRANSIT * self.last.item
+        return min(seen, self._in_the_making)
+
+    @property
     def blur(self) -> float:
         """Bytes an iteration by which items in the making may tilt the rest."""
-        return self.in_the_making / self._span
+        return self._in_the_making / self._span
+
+    @property
+    def drift(self) -> float:
+        """The same where no teeth show: all its readings are then on the slope of one tooth."""
+        return self._in_the_making / max(self.iterations[-1] - self.iterations[0], 1)
 
     @cached_property
     def is_filling(self) -> bool:

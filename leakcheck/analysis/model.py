@@ -63,6 +63,7 @@ class Buffering:
     leaves_holes: bool = False  # the level includes the free space that grows with them
     fills_the_pool: bool = False  # TensorFlow's, which adds to its index in lumps
     batch: float = 0.0  # the bytes of the largest element that is in flight
+    blur: float = 0.0  # bytes an iteration by which half-made items may tilt a line
 
 
 @dataclass(frozen=True)

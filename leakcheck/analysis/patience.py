@@ -131,8 +131,20 @@ def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:
     unsettled = [trend for trend in evidence.trends.values() if not trend.is_level]
     if any(trend.is_leaking for trend in unsettled):
         yield _past_first_epoch(evidence)
-    elif any(_may_settle(evidence, trend) for trend in unsettled):
+        may_settle = any(may_be_teeth(evidence, name) for name in evidence.memory)
+    else:
+        may_settle = any(_may_settle(evidence, trend) for trend in unsettled)
+    if may_settle:
         yield 2 * evidence.last.iteration, th.WORTH_STRETCHING * evidence.last.iteration
+
+
+def may_be_teeth(evidence: Evidence, name: str) -> bool:
+    """Whether a signal leaks by no more than half-made items and one event could make it seem."""
+    blur = evidence.budget.buffering.blur
+    if not blur or name not in ("rss", "heap"):
+        return False
+    trend = evidence.trend(name)
+    return trend.is_leaking and trend.growth.slope <= evidence.limit + th.BEYOND_TEETH * blur
 
 
 def _past_first_epoch(evidence: Evidence) -> _Awaited:

@@ -137,6 +137,7 @@ OTHER_MALLOC_DOUBT = 0.15  # tcmalloc and jemalloc round sizes up to classes of 
 # Of the filling rate. Work in progress is in no buffer yet, so this much scatter is put up with.
 MOST_NOISE = 1 / 3
 BATCHES_IN_TRANSIT = 2  # one being sent and one being received, as by the tf.data service
+BEYOND_TEETH = 2  # times their tilt; one allocation beside them was seen to add as much again
 MOST_HOLES = 2.0  # an element pins about its own size in free space; more has another cause
 NEXT_REGION = 1.25  # times the last, of TensorFlow's pool: they double, but two may come at once
 # Times the largest that its buffers have been. A region is as large as all earlier ones together.

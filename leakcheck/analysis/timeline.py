@@ -29,7 +29,7 @@ _LONGEST_EVALUATION = 1 / 3  # of a run: a level end that is longer is the work 
 # scratch that way, and glibc gives back what is larger than its highest trim threshold.
 _HOLES_BY_SCRATCH, _LARGEST_HOLE = 2, 64 * 2**20
 _LEAST_HOLE = 1 / 8  # of the scratch; a healthy floor that kept rising had larger steps
-_MOST_HIDDEN = 1e6  # bytes a second, or 29 GB in a working day; a pass that blind is of no use
+_MOST_HIDDEN = 1e6  # bytes a second in holes that were seen to form: 29 GB in a working day
 
 # "flushes": too few were seen. "ending": the growth stopped only as the work did.
 # "holes": malloc's free space could be all of the growth, or could hide a large leak.
@@ -49,6 +49,11 @@ class Finding:
     judgement: Judgement  # its slopes and limit are by the tick, from the start of `part`
     part: list[Reading]
     doubt: Doubt | None = None
+    rises_by_holes: bool = False  # it would be a leak, if malloc's holes could not explain it
+
+    @property
+    def may_leak(self) -> bool:
+        return self.judgement.verdict == "leak" or self.rises_by_holes
 
 
 class Timeline:
@@ -71,7 +76,8 @@ def judge_readings(
     longest = _judge_stretch(max(stretches, key=_length), limit, exited)
     if longest.judgement.verdict == "leak" or len(stretches) == 1:
         return longest
-    return _judge_stretch(stretches[-1], limit, exited)
+    last = _judge_stretch(stretches[-1], limit, exited)
+    return longest if longest.may_leak and not last.may_leak else last
 
 
 def judge_at_ceiling(readings: list[Reading], limit: Rate, warmup: float | None) -> Finding:
@@ -91,12 +97,12 @@ def _judge_stretch(part: list[Reading], limit: Rate, exited: bool) -> Finding:
         return whole
     if len(working) < len(part):
         busy = _judge_part(working, limit)
-        if busy.judgement.verdict == "leak":
+        if busy.may_leak:
             # After a long rest it may as well have loaded its data, and now wait for work.
             return busy if _length(working) >= _length(part) / 2 else _doubted(whole, "ending")
     if exited and whole.judgement.verdict == "bounded":
         end = part[-1].seconds - _length(part) * _LONGEST_EVALUATION
-        if _judge_part([r for r in part if r.seconds <= end], limit).judgement.verdict == "leak":
+        if _judge_part([r for r in part if r.seconds <= end], limit).may_leak:
             return _doubted(whole, "ending")
     return whole
 
@@ -134,7 +140,9 @@ def _beyond_holes(finding: Finding, scratch: float) -> Finding:
     if judgement.verdict == "leak":
         in_lumps = judgement.growth and judgement.growth.in_lumps
         may_be_holes = judgement.signal == "rss" and in_lumps and rise <= holes
-        return _doubted(finding, "holes") if may_be_holes and _leaps(part, scratch) else finding
+        if may_be_holes and _leaps(part, scratch):
+            return replace(_doubted(finding, "holes"), rises_by_holes=True)
+        return finding
     if judgement.resolution is None:
         return finding
     judged_seconds = _length(part) / 2
@@ -169,7 +177,7 @@ def _flushes(rss: np.ndarray) -> tuple[list[int], float]:
 
 def _doubted(finding: Finding, doubt: Doubt) -> Finding:
     unsure = replace(finding.judgement, verdict="inconclusive", level=None, resolution=None)
-    return Finding(replace(unsure, signal="rss"), finding.part, doubt)
+    return replace(finding, judgement=replace(unsure, signal="rss"), doubt=doubt)
 
 
 def _as_samples(part: list[Reading]) -> list[Sample]:

@@ -1,11 +1,13 @@
 """The accounting of buffers, on samples whose holders are recorded or written out."""
 
 import json
+import math
 import random
 from pathlib import Path
 
 import pytest
 
+from leakcheck.analysis import patience
 from leakcheck.analysis.buffers import Buffers
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.model import Budget, Sample
@@ -107,15 +109,17 @@ def test_a_holder_that_is_weighed_a_little_too_heavy_still_bounds_the_growth(sha
     assert judgement.resolution > (1 - share) * 1e6
 
 
-def fed_in_bursts(items_a_step, tooth, leak=0):
+def fed_in_bursts(items_a_step, tooth, leak=0, beside=lambda at: 0, first=20):
     """Sixteen threads finish their items together. The heap also has those that are half made."""
 
     def holding(at):
-        count = int(20 + items_a_step * at - 16 * (at / tooth % 1))
+        count = int(first + items_a_step * at - 16 * (at / tooth % 1))
         limits = {"capacity": 500, "fill": count / 500, "item": 4e5, "makers": 16}
         return Holding("", "Grain's prefetch", OBJECTS, count, count * 4e5, **limits)
 
-    return written_out(lambda at: (20 + items_a_step * at) * 4e5 + leak * at, holding)
+    return written_out(
+        lambda at: (first + items_a_step * at) * 4e5 + leak * at + beside(at), holding
+    )
 
 
 @pytest.mark.parametrize("tooth", [13, 37, 70, 220, 410, 900, -220, -900])
@@ -125,11 +129,36 @@ def test_half_made_items_are_no_leak_and_hide_none_above_the_resolution(items_a_
     assert healthy.verdict == "bounded"
     if items_a_step * 150 > 16:  # with less than a burst in the last quarter, it may have stopped
         assert healthy.level == pytest.approx(200e6, rel=0.1)
-    assert healthy.resolution < 80_000
+    assert healthy.resolution < 100_000
     leaking = judged(fed_in_bursts(items_a_step, tooth, leak=healthy.resolution))
     assert leaking.verdict == "leak"
     assert leaking.growth.low <= healthy.resolution * 1.1
     assert leaking.growth.high >= healthy.resolution * 0.9
+
+
+@pytest.mark.parametrize("tooth", [math.inf, 37, 220])
+@pytest.mark.parametrize("ended", [lambda at: 60e3 * min(at, 450), lambda at: 7.3e6 * (at > 450)])
+def test_growth_that_has_ended_beside_such_a_buffer_is_not_drawn_out_into_a_leak(ended, tooth):
+    assert judged(fed_in_bursts(0.45, tooth, beside=ended)).verdict != "leak"
+
+
+def test_a_leak_that_is_no_larger_than_the_teeth_gets_more_time():
+    samples = fed_in_bursts(0.45, 70, leak=36_000)
+    assert judged(samples).verdict == "inconclusive"
+    assert patience.stretch(Buffers(Evidence(samples, Budget())).net) == 1200
+
+
+def test_a_buffer_that_is_starved_excuses_nothing():
+    assert judged(fed_in_bursts(0, 37, leak=5000, first=16)).verdict == "leak"
+
+
+def test_a_queue_that_has_stopped_filling_excuses_nothing():
+    def holding(at):
+        count = min(at, 100)
+        limits = {"capacity": 500, "fill": count / 500, "item": 4e5, "makers": 16}
+        return Holding("waiting", "a Queue", OBJECTS, count, count * 4e5, **limits)
+
+    assert judged(written_out(lambda at: holding(at).bytes + 5000 * at, holding)).verdict == "leak"
 
 
 @pytest.mark.parametrize(("until", "survey"), [(75, "all"), (150, None)])

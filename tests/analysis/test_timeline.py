@@ -123,6 +123,18 @@ def test_a_floor_that_mallocs_holes_could_explain_is_no_evidence_either_way(floo
     assert under_scratch(floor, 13).doubt == "holes"
 
 
+@pytest.mark.parametrize(("after", "libraries", "works"), [(10, 1, True), (200, 0, False)])
+def test_a_calm_ending_does_not_acquit_such_a_floor(after, libraries, works):
+    def reading(tick):
+        t = tick / 40
+        if t >= 20:
+            return Reading(t, {"rss": 70 * MB}, libraries, t if works else 20)
+        return Reading(t, {"rss": (10 + 10 * (t // 3) + 60 * (tick // 2 % 2)) * MB}, 0, t)
+
+    readings = list(map(reading, range((20 + after) * 40)))
+    assert judge_readings(readings, LIMIT, None, True).judgement.verdict == "inconclusive"
+
+
 def test_a_longer_watch_sees_past_the_holes():
     level = under_scratch([6] + [77] * 99, 300).judgement
     assert level.verdict in ("flat", "bounded")

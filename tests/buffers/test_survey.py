@@ -9,6 +9,7 @@ import os
 import queue
 import subprocess
 import sys
+import threading
 import weakref
 from unittest import mock
 
@@ -169,6 +170,20 @@ def test_grains_prefetch_tells_how_full_it_is():
     assert eventually(lambda: prefetch().fill == 1)
     assert prefetch().bytes == pytest.approx(40 * 5000, rel=0.1)
     assert prefetch().makers == 2
+
+
+def test_a_thread_makes_one_item_at_a_time_however_many_queues_there_are(monkeypatch):
+    queues = [queue.Queue(77) for _ in range(8)]
+    monkeypatch.setitem(globals(), "queues", queues)
+    done = threading.Event()
+    try:
+        for index in range(8):
+            queues[index].put(1)
+            threading.Thread(target=done.wait).start()
+        found = next(each for each in Surveyor().survey() if each.members == 8)
+        assert found.makers == threading.active_count() - 1 >= 8
+    finally:
+        done.set()
 
 
 def test_none_of_the_programs_code_is_called():

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import operator
+import threading
 import weakref
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tuple
 
@@ -203,7 +204,7 @@ def _sum(members: List[Holding]) -> Holding:
         item=sum(each.item * each.count for each in members) / max(count, 1),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),
-        makers=sum(each.makers for each in members),
+        makers=min(sum(each.makers for each in members), threading.active_count() - 1),
     )
     if whole.capacity is None:
         return whole
