@@ -34,13 +34,23 @@ class Resident:
         self.shared = 0  # the part of the last exact reading that is shared memory
         self._pace = Pace(_EXACT_SHARE)
         self._errors: dict[psutil.Process, int] = {}  # by how much each count is too high
+        self._last_state: tuple[list[bytes], int] | None = None  # of a root with no children
         self._has_rollup = _LINUX and bool(proc.rollup("self"))
 
     def exact(self, children: Sequence[psutil.Process]) -> int:
-        for _ in range(_ATTEMPTS if self._has_rollup else 0):
+        if not self._has_rollup or self._is_untouched(children):
+            return self.of_root() + self.of_children(children)
+        for _ in range(_ATTEMPTS):
             if (total := self._measure(children)) is not None:
                 return total
         return self.of_root() + self.of_children(children)
+
+    def _is_untouched(self, children: Sequence[psutil.Process]) -> bool:
+        """A process gains pages by faults, so with none its last exact reading still holds."""
+        before = self._last_state
+        pid = self._root.pid
+        self._last_state = None if children else (proc.page_faults(pid), proc.status(pid).anonymous)
+        return before is not None and before == self._last_state
 
     def of_root(self) -> int:
         return counted(self._root) - self._errors.get(self._root, 0)

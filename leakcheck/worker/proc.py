@@ -91,6 +91,11 @@ def stat_fields(pid: Pid, name: str = "stat") -> List[bytes]:
     return read(pid, name).rpartition(b") ")[2].split()
 
 
+def page_faults(pid: Pid) -> List[bytes]:
+    """The minor and the major ones, of all its threads."""
+    return stat_fields(pid)[7:10:2]
+
+
 def parents() -> Dict[int, int]:
     """Of every process, by its pid."""
     rows = {int(name): stat_fields(name) for name in listdir("/proc") if name.isdigit()}
