@@ -140,6 +140,13 @@ def _peak_may_be_pythons(explanation: Explanation, found: Findings) -> bool:
     return explanation.share(pythons) >= EXPLAINED
 
 
+def _peak_was_missed(explanation: Explanation, found: Findings) -> bool:
+    """A backlog may not form while memray slows the thread that makes it."""
+    is_open = found.stacks and not explanation.leading_causes()
+    is_untried = not _peak_may_be_pythons(explanation, found)
+    return bool(is_open) and is_untried and _peak_is_not_mallocs(explanation, found)
+
+
 def _find_leaking_stage(investigation: Investigation) -> None:
     found = investigation.findings
     found.leaking_stage = pipeline.find_leaking_stage(investigation, found.stages)
@@ -206,6 +213,7 @@ _FOR_A_PEAK = (
     _STAGES,
     Probe(_OBJECTS, _peak_may_be_pythons, "peak.PythonPeak", python_objects.add),
     Probe("malloc's settings", allocator.could_fit, allocator.try_remedies, allocator.add_peak),
+    Probe(_OBJECTS, _peak_was_missed, "peak.PythonPeak"),
 )
 PROBES: dict[str | None, tuple[Probe, ...]] = {
     "leak": _FOR_GROWTH,

@@ -138,3 +138,18 @@ def test_the_probes_run_on_python_36(project):
 
 def test_a_name_cannot_steer_the_terminal():
     assert render({"summary": "shard\x1b[2J\n.bin"}) == "shard?[2J?.bin"
+
+
+def test_a_peak_that_does_not_form_under_memray_is_looked_for_without_it(project):
+    pytest.importorskip("memray")
+    project.write("""
+        @pytest.mark.leak
+        def test_backlog(leak):
+            with leak.peak("20 MB"):
+                backlog = []
+                for _ in range(8 if "memray" in sys.modules else 100):
+                    backlog.append(b"x" * 1_000_000)
+                time.sleep(0.5)
+    """)
+    explanation = project.run("--leak-explain")["test_backlog"]["explanation"]
+    assert explanation["summary"].startswith("backlog → list"), explanation
