@@ -172,9 +172,9 @@ class Buffers:
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""
         judgement = decide(self.net, final)
-        name = (judgement and judgement.verdict == "leak" and judgement.culprit) or ""
-        if patience.may_be_teeth(self.net, name):
-            judgement = unsettled_judgement(self.net, name) if final else None
+        culprit = judgement.culprit if judgement and judgement.verdict == "leak" else None
+        if culprit and patience.may_be_teeth(self.net, culprit):
+            judgement = unsettled_judgement(self.net, culprit) if final else None
         return self._restated(judgement) if judgement and self._series else judgement
 
     def _restated(self, judgement: Judgement) -> Judgement:

@@ -38,18 +38,16 @@ class Resident:
         self._has_rollup = _LINUX and bool(proc.rollup("self"))
 
     def exact(self, children: Sequence[psutil.Process]) -> int:
-        if not self._has_rollup or self._is_untouched(children):
-            return self.of_root() + self.of_children(children)
-        for _ in range(_ATTEMPTS):
+        is_due = self._has_rollup and not self._is_untouched(children)
+        for _ in range(_ATTEMPTS if is_due else 0):
             if (total := self._measure(children)) is not None:
                 return total
         return self.of_root() + self.of_children(children)
 
     def _is_untouched(self, children: Sequence[psutil.Process]) -> bool:
         """A process gains pages by faults, so with none its last exact reading still holds."""
-        before = self._last_state
-        pid = self._root.pid
-        self._last_state = None if children else (proc.page_faults(pid), proc.status(pid).anonymous)
+        before, root = self._last_state, self._root
+        self._last_state = None if children else (proc.page_faults(root.pid), counted(root))
         return before is not None and before == self._last_state
 
     def of_root(self) -> int:
