@@ -142,6 +142,25 @@ def test_growth_that_has_ended_beside_such_a_buffer_is_not_drawn_out_into_a_leak
     assert judged(fed_in_bursts(0.45, tooth, beside=ended)).verdict != "leak"
 
 
+def test_growth_that_has_ended_is_bounded_where_the_buffer_shows_no_teeth():
+    samples = fed_in_bursts(0.45, math.inf, beside=lambda at: 60e3 * min(at, 450))
+    assert judged(samples).verdict == "bounded"
+
+
+def test_a_slow_fill_is_taken_out_even_where_its_teeth_cannot_be():
+    samples = fed_in_bursts(0.07, 37, beside=lambda at: 5e6 * (at > 450))
+    assert Buffers(Evidence(samples, Budget())).net.last.values["heap"] < 25e6
+
+
+def test_a_queue_that_is_about_full_excuses_nothing():
+    def holding(at):
+        count = 490 + at % 7
+        limits = {"capacity": 500, "fill": count / 500, "item": 4e5, "makers": 16}
+        return Holding("waiting", "a Queue", OBJECTS, count, count * 4e5, **limits)
+
+    assert judged(written_out(lambda at: holding(at).bytes + 9000 * at, holding)).verdict == "leak"
+
+
 def test_a_leak_that_is_no_larger_than_the_teeth_gets_more_time():
     samples = fed_in_bursts(0.45, 70, leak=36_000)
     assert judged(samples).verdict == "inconclusive"
