@@ -115,7 +115,7 @@ class NativePeak(Peak):
 
     def _report(self) -> None:
         if self._highest is not None:
-            found = self._highest.describe(self._highest.at_the_peak())
+            found = self._highest.at_the_peak()
             self._context.report({"stacks": found._replace(resident=self._resident)})
 
 

@@ -5,17 +5,21 @@ import functools
 import importlib
 import itertools
 import os
+import pickle
 import re
+import subprocess
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from leakcheck.worker.findings import Stack, Stacks
+from leakcheck.worker.probes import read_recordings
 from leakcheck.worker.probes.context import CannotProbeError, ProbeContext
+from leakcheck.worker.probes.read_recordings import Allocation, Frame
 
 _MOST_STACKS = 400  # building one model has thousands, but those beyond add up to little
 _MOST_FRAMES = 40
-_MOST_RECORDS = 3000  # a compiler leaves 100,000, each slow to name, so the smaller are sampled
 # Frames that hand out memory or pass a call on, and say nothing about who wanted it.
 _PLUMBING = re.compile(
     r"operator new|(^|::|_)(m|c|re)alloc$|[mM]emalign|Aligned(M|Re)alloc|Alloc(ator|ate|$)|^mmap"
@@ -48,27 +52,24 @@ class Recording(contextlib.ExitStack):
         super().__init__()
         self._memray = require_memray()
         self._places = context.places
-        self._path = os.path.join(context.folder, f"allocations-{next(_numbers)}")
+        self.path = os.path.join(context.folder, f"allocations-{next(_numbers)}")
 
     def __enter__(self) -> "Recording":
         memray = self._memray
         memray.set_log_level(50)
         totals = memray.FileFormat.AGGREGATED_ALLOCATIONS
-        tracker = memray.Tracker(self._path, native_traces=True, file_format=totals)
+        tracker = memray.Tracker(self.path, native_traces=True, file_format=totals)
         # memray leaves out the callers of whatever starts it, and those are the user's frames.
         with ThreadPoolExecutor(1) as elsewhere:
             elsewhere.submit(self.enter_context, tracker).result()
         return self
 
     def peak_bytes(self) -> int:
-        return int(self._memray.FileReader(self._path).metadata.peak_memory)
+        return int(self._memray.FileReader(self.path).metadata.peak_memory)
 
-    def at_the_end(self) -> Dict[Site, float]:
-        return self._sites(self._memray.FileReader(self._path).get_leaked_allocation_records())
-
-    def at_the_peak(self) -> Dict[Site, float]:
-        reader = self._memray.FileReader(self._path)
-        return self._sites(reader.get_high_watermark_allocation_records())
+    def at_the_peak(self) -> Stacks:
+        (allocations,) = _read([self], at_the_peak=True)
+        return self.describe(self.sites(allocations))
 
     def describe(self, sites: Dict[Site, float]) -> Stacks:
         largest = sorted((s for s in sites if sites[s] > 0), key=lambda site: -sites[site])
@@ -84,42 +85,50 @@ class Recording(contextlib.ExitStack):
         ]
         return Stacks(sum(sites.values()), stacks)
 
-    def _sites(self, records: Iterable[Any]) -> Dict[Site, float]:
+    def sites(self, allocations: Iterable[Allocation]) -> Dict[Site, float]:
         sites: Dict[Site, float] = Counter()  # type: ignore[assignment]
-        largest = sorted(records, key=lambda record: -record.size)
-        stride = max(len(largest) // _MOST_RECORDS, 1)
-        weighted = [(record, 1) for record in largest[:_MOST_RECORDS]]
-        weighted += [(record, stride) for record in largest[_MOST_RECORDS + stride // 2 :: stride]]
-        for record, weight in weighted:
-            native = record.native_stack_trace()
-            if record.allocator == self._memray.AllocatorType.MMAP and _is_reservation(native):
+        for size, is_mapping, native, python in allocations:
+            if is_mapping and _is_reservation(native):
                 continue
-            lines = [(path, number) for _, path, number in record.stack_trace()]
+            lines = [(path, number) for _, path, number in python]
             place: Any = self._places.locate(lines)
             if place:
                 inner = itertools.takewhile(lambda line: not self._places.is_users(line[0]), lines)
                 place += (tuple(sorted({os.path.basename(path) for path, _ in inner})),)
             if place or not lines:
                 frames, is_pythons = _telling_frames(native)
-                sites[frames, place, is_pythons] += weight * record.size
+                sites[frames, place, is_pythons] += size
         return sites
 
 
 def growth(short: Recording, first: int, long: Recording, second: int) -> Stacks:
-    sites, extra = long.at_the_end(), second - first
+    earlier, sites = map(long.sites, _read([short, long], at_the_peak=False))
+    extra = second - first
     if extra <= 0:  # steps have become so slow that the second window was no longer
         return long.describe({site: size / second for site, size in sites.items()})
-    for site, size in short.at_the_end().items():
+    for site, size in earlier.items():
         sites[site] -= size
     return long.describe({site: size / extra for site, size in sites.items()})
 
 
-def _is_reservation(native: List[Tuple[str, str, int]]) -> bool:
+def _read(recordings: List[Recording], at_the_peak: bool) -> List[List[Allocation]]:
+    done = subprocess.run(
+        [sys.executable, "-S", read_recordings.__file__],
+        input=pickle.dumps((sys.path, [each.path for each in recordings], at_the_peak)),
+        capture_output=True,
+    )
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise CannotProbeError(f"memray could not read its recording: {reason or done.returncode}")
+    return pickle.loads(done.stdout)  # type: ignore[no-any-return]
+
+
+def _is_reservation(native: List[Frame]) -> bool:
     """Whether it maps a thread's stack or an allocator's arena, of which little is touched."""
     return any(re.search("pthread_create|allocate_stack|_mi_|je_", f[0]) for f in native[:4])
 
 
-def _telling_frames(native: List[Tuple[str, str, int]]) -> Tuple[Tuple[str, ...], bool]:
+def _telling_frames(native: List[Frame]) -> Tuple[Tuple[str, ...], bool]:
     """The frames between the allocator and the interpreter, and whether Python asked for it."""
     frames: List[str] = []
     is_pythons: Optional[bool] = None
