@@ -50,6 +50,8 @@ def scatter(values: Array) -> float:
 
 def fit_line(x: Array, y: Array) -> Fit:
     """The Theil-Sen line through at least two points with distinct, rising x."""
+    if y.min() == y.max():  # as most signals are, and the loop waits for this
+        return Fit(0.0, 0.0, float(y[0]), 0.0)
     dx, dy = x - x[:, None], y - y[:, None]
     later = dx > 0
     slope = median(dy[later] / dx[later])

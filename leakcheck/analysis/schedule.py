@@ -37,8 +37,7 @@ def stride(evidence: Evidence, noisy: bool) -> int:
     run = last.iteration - settings.warmup
     longest = _usual_stride(evidence, run) if run >= 0 else min(last.iteration, 1 - run)
     if noisy:
-        affordable = patience.sample_cost(evidence) / th.SAMPLING_SHARE / evidence.step_seconds
-        longest = min(longest, max(run / th.DENSEST, affordable))
+        longest = min(longest, max(run / th.DENSEST, _affordable(evidence)))
     for name, ceiling in evidence.budget.ceilings.items():
         if (rate := _latest_rate(evidence, name)) > 0:
             longest = min(longest, max(ceiling - last.values.get(name, 0), 0) / rate + 1)
@@ -56,12 +55,18 @@ def _usual_stride(evidence: Evidence, run: int) -> float:
     usual = min(ahead / th.EARLY_STRIDES, ahead / 2 - run) if is_early else ahead / th.STRIDES
     usual = min(usual, th.SPEED_UP * run)
     if (growth := max(_latest_rate(evidence, name) for name in ("rss", "heap"))) > 0:
-        usual = min(usual, th.FAST_GROWTH / growth)
+        most = min(th.FASTEST_GROWTH, evidence.budget.max_memory / th.DENSEST)
+        usual = min(usual, max(th.FAST_GROWTH / growth, min(_affordable(evidence), most / growth)))
     if max(_latest_rate(evidence, name) for name in patience.HANDLES) >= th.PLAIN_COUNT_RATE:
         usual = min(usual, th.PLAIN_COUNT / th.STRIDES)
     # The budget may end at any time, and the last samples must then show a level end.
     seconds = max(settings.seconds, evidence.last.elapsed) / th.SAMPLES_IN_BUDGET
     return min(max(usual, run / th.STRIDES), seconds / evidence.step_seconds)
+
+
+def _affordable(evidence: Evidence) -> float:
+    """The shortest stride that keeps sampling within its share."""
+    return patience.sample_cost(evidence) / th.SAMPLING_SHARE / evidence.step_seconds
 
 
 def _latest_rate(evidence: Evidence, name: str) -> float:

@@ -102,6 +102,7 @@ FEWEST_IN_EPOCH = 5  # fewer rising samples are a buffer that fills at the epoch
 DENSEST = 64  # samples in a run's length, where noise calls for more
 SAMPLING_SHARE = 0.03  # of the loop, at their cheapest; they usually cost half as much again
 FAST_GROWTH = 4e6  # bytes between samples, above which a leak is sampled often to end it early
+FASTEST_GROWTH = FAR_BYTES / 32  # is allowed between samples that would otherwise cost too much
 
 # ---- The search for a period
 

@@ -5,11 +5,16 @@ from collections.abc import Mapping
 
 from leakcheck.protocol import Progress
 from leakcheck.settings import Settings
+from leakcheck.signals import BYTE_SIGNALS
 from leakcheck.supervisor import limits
 from leakcheck.supervisor.peaks import Peaks
 from leakcheck.supervisor.tree import ProcessTree
 
 _POLL_SECONDS = 0.01  # a runaway touches about 20 MB in this time
+# While nothing grows. Each poll takes a core from the scenario, which slows a threaded step by a
+# tenth at the usual pace.
+_CALM_POLL_SECONDS = 0.05
+_CALM_AFTER_SECONDS = 0.1  # with no new high in any signal
 _FAST_POLL_SECONDS = 0.001  # for peaks, where the kernel does not record them
 _TRAIL_POINTS = 64  # on the way to max_memory: enough to tell a ramp from a jump
 
@@ -45,11 +50,16 @@ class Guard:
         self._begun = 0
         self._polled = 0.0
         self._hopeless_waits = 0
+        self.has_budget = settings.max_peak is not None  # for a peak, which a child may be part of
         self.restart(scenario_runs=False)
 
     @property
     def poll_seconds(self) -> float:
-        return _FAST_POLL_SECONDS if self.peaks.needs_fast_polling else _POLL_SECONDS
+        if self.peaks.needs_fast_polling:
+            return _FAST_POLL_SECONDS
+        has_risen = time.monotonic() - self._rose < _CALM_AFTER_SECONDS
+        is_calm = not (has_risen or self.has_budget or self._highest.get("children"))
+        return _CALM_POLL_SECONDS if is_calm else _POLL_SECONDS
 
     @property
     def begun(self) -> int:
@@ -62,6 +72,8 @@ class Guard:
         self.timeout = max(settings.timeout, 0 if scenario_runs else Settings.timeout)
         self._start = self.tree.rss()
         self.trail: list[tuple[int, float]] = [(self.begun, self._start)]
+        self._highest: dict[str, float] = {}
+        self._rose = time.monotonic()
         self.made_progress()
 
     def made_progress(self) -> None:
@@ -80,6 +92,7 @@ class Guard:
             return
         self._polled = now
         readings = self.tree.read()
+        self._note_highs(readings, now)
         if self.begun != self._begun:
             self._begun, self._progressed = self.begun, now
         self.check_memory(int(readings["rss"]))
@@ -94,6 +107,12 @@ class Guard:
             raise TaskFloodError(f"{readings[name]:,.0f} {name}")
         if now - self._progressed > self.timeout:
             raise HangError
+
+    def _note_highs(self, readings: Mapping[str, float], now: float) -> None:
+        for name, value in readings.items():
+            least = _FILLING_BYTES if name in BYTE_SIGNALS else 1
+            if value >= self._highest.get(name, 0) + least:
+                self._highest[name], self._rose = value, now
 
     def check_memory(self, rss: int) -> None:
         self.peaks.note(rss)

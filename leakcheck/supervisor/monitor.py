@@ -147,6 +147,7 @@ class Monitor:
             of = parse_value("of", message["of"], forms.INPUT_SIZE)
             limit = of * parse_value("at_most", message["at_most"], forms.MULTIPLE)
         block = Block(name=message["name"], of=of, limit=limit, peak=0, copies=None)
+        self.guard.has_budget = True
         self.guard.settle()
         number = next(self._block_numbers)
         self._open_blocks[number] = block, self.guard.peaks.open()

@@ -146,8 +146,8 @@ class Run:
             return
         if not self._channel.has_message:
             self._channel.read_available()
-            return
-        monitor.handlers.serve(self._channel, self._channel.receive())
+        if self._channel.has_message:
+            monitor.handlers.serve(self._channel, self._channel.receive())
 
     def _add_handlers(self, monitor: ScriptMonitor) -> None:
         """For the messages of the worker's pytest session. The monitor has the others."""

@@ -32,10 +32,12 @@ class AddressSpace:
         self._heap_start: Optional[int] = None
         self._accounted = 0  # the bytes of files, stacks, arenas and pools
         self._surveyed_size: Optional[int] = None
+        self._counted: object = None  # the state in which `_parts` were
+        self._parts = 0, 0
 
     def size(self, mapped_by_malloc: int) -> int:
         """Without what malloc adds and takes away all the time."""
-        pages = int(proc.read("self", "statm").split()[0])
+        pages = int(proc.record("self", "statm").split()[0])
         return pages * mmap.PAGESIZE - self._heap_end() - mapped_by_malloc
 
     def has_changed(self, size: int) -> bool:
@@ -68,7 +70,15 @@ class AddressSpace:
             return self._arenas
         return [*self._arenas, (self._heap_start, self._heap_end() - self._heap_start)]
 
-    def resident(self, regions: Iterable[Region]) -> int:
+    def resident_parts(self, total: int) -> Tuple[int, int]:
+        """Malloc's and the pools' bytes of `total`. The pages are counted only after a change."""
+        regions = self.malloc_regions()
+        if self._counted != (total, regions, self.pool_regions):
+            self._counted = total, regions, self.pool_regions
+            self._parts = self._resident(regions), self._resident(self.pool_regions)
+        return self._parts
+
+    def _resident(self, regions: Iterable[Region]) -> int:
         pages = 0
         for start, length in regions:
             for offset in range(0, length, _ARENA_BYTES):
@@ -85,7 +95,7 @@ class AddressSpace:
         """gVisor calls every page resident."""
         with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as untouched:
             address = ctypes.addressof(ctypes.c_char.from_buffer(untouched))
-            return self.resident([(address, mmap.PAGESIZE)]) == 0
+            return self._resident([(address, mmap.PAGESIZE)]) == 0
 
 
 def _is_anonymous(mapping: proc.Mapping) -> bool:

@@ -4,6 +4,7 @@ import gc
 import sys
 from typing import Callable, Dict
 
+from leakcheck.worker import freezing
 from leakcheck.worker.buffers import by_type
 from leakcheck.worker.heap import Heap
 
@@ -60,6 +61,6 @@ class Collector:
             return 0
         by_type.freeze()  # notes the holders while there are few objects to search
         before = self._heap.live_bytes()
-        gc.unfreeze()
+        freezing.thaw(everything=True)
         gc.collect()
         return before - self._heap.live_bytes()

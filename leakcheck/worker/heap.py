@@ -76,8 +76,8 @@ def _read_pages(space: AddressSpace, usage: Usage, objects: int, pools: int) -> 
     total, in_malloc, in_pools = proc.status("self").anonymous, usage.pooled, pools
     # Any free(), ours included, can shrink the heap between two readings.
     for _ in range(_ATTEMPTS if space.sees_residency else 0):
-        in_malloc = space.resident(space.malloc_regions()) + _unlocated(space, usage)
-        in_pools = max(space.resident(space.pool_regions), pools)
+        in_malloc, in_pools = space.resident_parts(total)
+        in_malloc, in_pools = in_malloc + _unlocated(space, usage), max(in_pools, pools)
         before, total = total, proc.status("self").anonymous
         if total == before:
             break

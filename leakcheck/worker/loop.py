@@ -3,7 +3,8 @@
 import contextlib
 import gc
 import os
-from time import perf_counter
+import time
+from time import perf_counter, process_time
 from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional
 
 from leakcheck.protocol import Channel, Progress, ScenarioError
@@ -18,6 +19,7 @@ from leakcheck.worker.messages import STOP, LookedUp, Marked, Orders, Sampled
 from leakcheck.worker.readings import Readings
 
 _BEGUN, _INTERRUPT = Progress.BEGUN, Progress.INTERRUPT
+_LEAST_WORK_SECONDS = 20e-6  # the two clocks are read a few microseconds apart
 
 
 class Loop:
@@ -158,12 +160,9 @@ class Loop:
 
     def _ask_for_orders(self, done: int, epoch_end: bool) -> Orders:
         __tracebackhide__ = True
-        weighs = self._orders["weighs_wait"] and not self._heap.blindness
         if self._orders["searches"]:
             self._channel.ask(messages.READINGS, self._readings.hand_over())
-        before_wait = self._heap.live_bytes() if weighs else 0
-        self._channel.ask(messages.PAUSE, False)
-        drained = before_wait - self._heap.live_bytes() if weighs else 0
+        drained = self._wait_for_threads()
         self._capture.shrink()
         counters = self._collector.read(may_freeze=done <= 2)
         sampled = Sampled(
@@ -175,7 +174,7 @@ class Loop:
             input=self.input.describe(),
             counters=counters,
             has_accelerator=frameworks.has_accelerator(),
-            drained=max(drained, 0),
+            drained=drained,
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
@@ -184,6 +183,17 @@ class Loop:
         if orders["thaws"]:
             orders = self._channel.ask(messages.THAWED, self._collector.thaw())
         return orders
+
+    def _wait_for_threads(self) -> int:
+        """Returns the bytes that they freed meanwhile, if the supervisor wants to know."""
+        if not self._orders["weighs_wait"] or self._heap.blindness:
+            self._channel.ask(messages.PAUSE, False)
+            return 0
+        before, worked = self._heap.live_bytes(), _other_threads_seconds()
+        self._channel.ask(messages.PAUSE, False)
+        if _other_threads_seconds() - worked < _LEAST_WORK_SECONDS:
+            return 0  # which spares a reading
+        return max(before - self._heap.live_bytes(), 0)
 
     def _read_tracked(self) -> Dict[str, float]:
         __tracebackhide__ = True
@@ -235,6 +245,10 @@ class Steps:
         else:
             self.close()
         return going
+
+
+def _other_threads_seconds() -> float:
+    return process_time() - time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
 
 
 def _read(name: str, counter: Callable[[], Any]) -> float:

@@ -5,14 +5,17 @@ Any process may end at any moment, so what has gone reads as empty.
 
 import re
 from io import FileIO  # bound now, like the rest, because scenarios mock them
-from os import listdir, stat
+from os import O_RDONLY, close, listdir, stat
+from os import open as open_descriptor
+from os import read as read_descriptor
 from typing import Dict, List, NamedTuple, Optional, Union
 
 Pid = Union[int, str]  # or "self"
 
 _SIZE = re.compile(rb"^(\w+):\s*(\d+) kB$", re.M)
-_RESIDENT = re.compile(rb"^(Rss(?:Anon|Shmem|File)|Vm(?:RSS|HWM|Size)):\s*(\d+)", re.M)
+_RESIDENT = re.compile(rb"\n(Rss(?:Anon|Shmem|File)|Vm(?:RSS|HWM|Size)):\s*(\d+)")
 _MAPPING = re.compile(rb"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ \d+ *(.*)$", re.M)
+_LONGEST_RECORD = 16 * 1024  # the status of a process whose user is in a thousand groups
 _PF_FORKNOEXEC = 0x40  # in the kernel's include/linux/sched.h
 
 
@@ -57,6 +60,18 @@ def read(pid: Pid, name: str) -> bytes:
         return b""
 
 
+def record(pid: Pid, name: str) -> bytes:
+    """A short file, in half the system calls. A sample reads dozens while the loop waits."""
+    try:
+        descriptor = open_descriptor(path(pid, name), O_RDONLY)
+        try:
+            return read_descriptor(descriptor, _LONGEST_RECORD)
+        finally:
+            close(descriptor)
+    except OSError:
+        return b""
+
+
 def entries(pid: Pid, folder: str) -> List[str]:
     try:
         return listdir(path(pid, folder))
@@ -65,7 +80,7 @@ def entries(pid: Pid, folder: str) -> List[str]:
 
 
 def status(pid: Pid) -> Status:
-    sizes = {name: int(size) * 1024 for name, size in _RESIDENT.findall(read(pid, "status"))}
+    sizes = {name: int(size) * 1024 for name, size in _RESIDENT.findall(record(pid, "status"))}
     shared = sizes.get(b"RssShmem", 0)
     private = sizes.get(b"RssAnon", sizes.get(b"VmRSS", 0))  # gVisor has only the total
     files, address_space = sizes.get(b"RssFile", 0), sizes.get(b"VmSize", 0)
@@ -88,7 +103,7 @@ def mappings(pid: Pid) -> List[Mapping]:
 
 def stat_fields(pid: Pid, name: str = "stat") -> List[bytes]:
     """From the state on, since the name before it may hold anything."""
-    return read(pid, name).rpartition(b") ")[2].split()
+    return record(pid, name).rpartition(b") ")[2].split()
 
 
 def page_faults(pid: Pid) -> List[bytes]:
@@ -104,7 +119,7 @@ def parents() -> Dict[int, int]:
 
 def newest_pid() -> bytes:
     """Of any process or thread. Empty if the kernel was built without checkpoint and restore."""
-    return read("sys", "kernel/ns_last_pid")
+    return record("sys", "kernel/ns_last_pid")
 
 
 def is_fork_without_exec(pid: Pid) -> bool:
