@@ -15,7 +15,17 @@ import tempfile
 from typing import List, Optional
 
 from leakcheck.protocol import END_OF_OUTPUT, Channel, ChannelClosedError, Message
-from leakcheck.worker import folders, freezing, messages, preload, proc, reaping, session
+from leakcheck.worker import (
+    allocators,
+    folders,
+    freezing,
+    holes,
+    messages,
+    preload,
+    proc,
+    reaping,
+    session,
+)
 from leakcheck.worker.messages import Launch, Start
 
 _LINUX = sys.platform == "linux"
@@ -145,6 +155,7 @@ def main(instructions: Launch) -> None:
             loaded = preload.load(instructions["library"], instructions["import_environment"])
         session.import_pytest_ahead()
         freezing.freeze_for_workers()
+        holes.thin(allocators.find())
         control.send(messages.READY, loaded.changes if loaded else None)
         _serve(control, host_pid, loaded)
     except (ChannelClosedError, ConnectionError):

@@ -12,9 +12,8 @@ from socket import AddressFamily, socket  # bound now, because scenarios patch i
 from typing import Any, Dict, Optional
 
 from leakcheck.protocol import Channel, Handlers
-from leakcheck.worker import proc
-from leakcheck.worker.allocators import Glibc
-from leakcheck.worker.children import calls, holes
+from leakcheck.worker import holes, proc
+from leakcheck.worker.children import calls
 from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.findings import Found
 from leakcheck.worker.heap import Heap
@@ -34,9 +33,7 @@ def prepare_fork() -> None:
     """What is done here, each child need not do, with a copy of every page that it touches."""
     with contextlib.suppress(Exception):
         clear_type_cache()
-        allocator = _heap().allocator
-        if isinstance(allocator, Glibc) and not sys.getallocatedblocks():
-            holes.fill(allocator)
+        holes.fill(_heap().allocator)
 
 
 def start(is_fork: bool) -> None:
