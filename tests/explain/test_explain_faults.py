@@ -69,6 +69,35 @@ def test_without_memray_the_explanation_says_how_to_get_it(project):
     assert "`batches = [" in run["test_peak"]["explanation"]["summary"]
 
 
+def test_native_frames_are_named_beside_a_mock_of_subprocess_or_the_reason_is_given(project):
+    pytest.importorskip("memray")
+    run = project.write(
+        """
+        import ctypes
+        from unittest import mock
+
+        pytestmark = pytest.mark.leak(iterations=2000)
+
+        def lose(leak):
+            duplicate = ctypes.CDLL(None).strdup
+            for _ in leak.loop():
+                duplicate(b"x" * 1000)
+
+        def test_mocked(leak):
+            with mock.patch("subprocess.Popen"), mock.patch("subprocess.run"):
+                lose(leak)
+
+        def test_unreadable(leak, tmp_path, monkeypatch):
+            pytest.importorskip("memray")
+            (tmp_path / "memray.py").write_text("raise ImportError('another memray')")
+            monkeypatch.syspath_prepend(tmp_path)
+            lose(leak)
+        """
+    ).run("--leak-explain")
+    assert "strdup" in run["test_mocked"]["explanation"]["summary"]
+    assert "ImportError: another memray" in skipped(run["test_unreadable"])["native stacks"]
+
+
 def test_a_run_that_outlasts_the_time_allowed_is_stopped(project):
     before = "if __import__('tracemalloc').is_tracing(): time.sleep(3600)"
     run = project.write(LEAK.format(before=before)).run(

@@ -7,10 +7,10 @@ import itertools
 import os
 import pickle
 import re
-import subprocess
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE, Popen  # bound now, because scenarios mock it
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from leakcheck.worker.findings import Stack, Stacks
@@ -112,15 +112,14 @@ def growth(short: Recording, first: int, long: Recording, second: int) -> Stacks
 
 
 def _read(recordings: List[Recording], at_the_peak: bool) -> List[List[Allocation]]:
-    done = subprocess.run(
-        [sys.executable, "-S", read_recordings.__file__],
-        input=pickle.dumps((sys.path, [each.path for each in recordings], at_the_peak)),
-        capture_output=True,
-    )
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise CannotProbeError(f"memray could not read its recording: {reason or done.returncode}")
-    return pickle.loads(done.stdout)  # type: ignore[no-any-return]
+    request = pickle.dumps((sys.path, [each.path for each in recordings], at_the_peak))
+    command = [sys.executable, "-S", read_recordings.__file__]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as reader:
+        answer, errors = reader.communicate(request)
+    if reader.returncode:
+        reason = errors.decode(errors="replace").strip().rpartition("\n")[2] or reader.returncode
+        raise CannotProbeError(f"memray could not read its recording: {reason}")
+    return pickle.loads(answer)  # type: ignore[no-any-return]
 
 
 def _is_reservation(native: List[Frame]) -> bool:
