@@ -1,6 +1,7 @@
 """What a verdict has covered: slow steps, long epochs, stalls and a busy machine."""
 
 import math
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -125,6 +126,14 @@ def test_a_descriptor_lost_at_every_step_is_plain_after_a_few_hundred(step):
     judgement, samples = simulate(others={"fds": lambda i: 5 + i}, step=step)
     assert (judgement.verdict, judgement.signal) == ("leak", "fds")
     assert samples[-1].iteration < 400
+
+
+@pytest.mark.parametrize(("max_memory", "most"), [(4e9, 16e6), (640e6, 10e6)])
+def test_quick_growth_is_sampled_no_more_often_than_its_danger_calls_for(max_memory, most):
+    """A sample costs ten of these steps, and forty of them gain 4 MB."""
+    _, samples = simulate(lambda at: 100_000 * at, budget={"max_memory": max_memory})
+    gains = [b.values["heap"] - a.values["heap"] for a, b in pairwise(samples[4:14])]
+    assert max(gains) == pytest.approx(most, rel=0.15)
 
 
 def test_a_descriptor_for_each_element_of_a_short_epoch_is_a_pool():

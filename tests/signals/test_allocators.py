@@ -135,6 +135,18 @@ def test_old_glibcs_counter_agrees_with_the_new_one_beyond_4_gb():
             libc.free(block)
 
 
+TOUCHES_WHAT_IT_HAS = """
+import ctypes
+from leakcheck.worker.heap import Heap
+
+heap, libc = Heap(), ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+blocks = [libc.malloc(100_000) for _ in range(500)]
+before = [heap.read()["outside"] for _ in range(3)][-1]
+for block in blocks:
+    ctypes.memset(block, 1, 100_000)
+print(heap.read()["outside"] - before)
+"""
 SHRINKS_WHILE_READ = """
 import ctypes
 from leakcheck.worker.heap import Heap
@@ -160,5 +172,8 @@ print(heap.read()["outside"] - before)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
-def test_a_heap_that_shrinks_while_it_is_read_moves_nothing_outside_it():
-    assert abs(int(subprocess.check_output([sys.executable, "-c", SHRINKS_WHILE_READ]))) < 1e6
+@pytest.mark.parametrize(
+    "script", [TOUCHES_WHAT_IT_HAS, SHRINKS_WHILE_READ], ids=["touched later", "shrinks while read"]
+)
+def test_a_change_in_the_heaps_pages_moves_nothing_outside_it(script):
+    assert abs(int(subprocess.check_output([sys.executable, "-c", script]))) < 1e6
