@@ -95,7 +95,8 @@ def stretch(evidence: Evidence) -> int | None:
     """At the end of the budget: an iteration within reach that would settle the question."""
     if evidence.settings.max_seconds is not None or evidence.settings.iterations:
         return None
-    if evidence.grown > (evidence.settings.max_peak or math.inf):  # it has failed already
+    first, last = (evidence.samples[at].values.get("rss", 0) for at in (0, -1))
+    if last - first > (evidence.settings.max_peak or math.inf):  # it has failed already
         return None
     awaited = chain(_owed_to_a_pass(evidence), _owed_to_a_doubt(evidence))
     return _first_within_reach(evidence, awaited)

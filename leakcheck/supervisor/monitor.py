@@ -78,7 +78,7 @@ class Monitor:
         if self.sampler and self.sampler.samples:
             outcome.record_loop(result, self.sampler, self.guard.begun, self._runaway, self._policy)
         blocks = list(self._blocks.values())
-        outcome.record_blocks(result, blocks, settings, has_loop=self.sampler is not None)
+        outcome.record_blocks(result, blocks, settings, self.sampler)
         if self._runaway:
             outcome.record_runaway(result, self._runaway, self.guard)
         result.notes += self._policy.instrument_notes(

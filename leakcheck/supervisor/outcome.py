@@ -66,7 +66,9 @@ def record_loop(
     outlook.record(result, sampler, judgement)
     result.peak_doubt = peak_doubt(samples)
     result.notes += policy.loop_notes(result, judgement, budget)
-    if result.verdict and result.max_peak is not None and result.peak > result.max_peak:
+    # A run that is too short to judge its growth has still shown its peak.
+    is_over = result.max_peak is not None and result.peak > result.max_peak
+    if is_over and (sampler.judgement or runaway):
         _worsen(result, "over_budget", "rss")
 
 
@@ -79,20 +81,22 @@ def _signal(name: str, samples: list[Sample], fit: Fit | None, warmup: int) -> S
     }
 
 
-def record_blocks(result: Result, blocks: list[Block], settings: Settings, has_loop: bool) -> None:
+def record_blocks(
+    result: Result, blocks: list[Block], settings: Settings, sampler: Sampler | None
+) -> None:
     result.blocks = blocks
     if not blocks:
         return
     result.peak = max(result.peak or 0, *(block["peak"] for block in blocks))
     result.copies = max((block["copies"] or 0 for block in blocks if block["of"]), default=None)
-    if has_loop and result.verdict is None:
+    if sampler and not (result.verdict or sampler.judgement):
         return
-    if not has_loop:
+    if not sampler:
         result.max_peak = settings.max_peak
-    too_high = not has_loop and settings.max_peak is not None and result.peak > settings.max_peak
+    too_high = not sampler and settings.max_peak is not None and result.peak > settings.max_peak
     if too_high or any(block["peak"] > block["limit"] for block in blocks):
         _worsen(result, "over_budget", "rss")
-    else:
+    elif result.verdict or not sampler:
         _worsen(result, "within_budget", None)
 
 

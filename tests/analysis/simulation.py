@@ -85,7 +85,7 @@ def simulate(
         if heap:
             held = START + heap(iteration) + (0 if waits else queued)
             values = {"outside": 0, "free": 0, "heap": held} | values
-            values["rss"] = values["heap"] + values["free"] + values["outside"]
+            values.setdefault("rss", values["heap"] + values["free"] + values["outside"])
         sample = Sample(
             iteration,
             clock(iteration),

@@ -203,6 +203,12 @@ def test_the_budget_does_not_stretch_for_a_run_that_is_over_its_peak():
     assert samples[-1].elapsed < 31
 
 
+def test_memory_that_was_never_touched_does_not_keep_the_budget_from_stretching():
+    untouched = {"rss": level}
+    options = {"step": 0.05, "min_iterations": 1000, "max_peak": "1 MB", "others": untouched}
+    assert simulate(lambda at: 5e6 * bool(at), **options)[0].verdict in PASSES
+
+
 @pytest.mark.parametrize(("mirrors", "verdict"), [((), "inconclusive"), (("device",), "flat")])
 def test_noise_on_a_device_counts_unless_its_bytes_are_judged_as_ram(mirrors, verdict):
     device = {"device": noisy(level, 50e6, seed=0)}

@@ -80,6 +80,26 @@ def test_spike_within_a_step(leak):
     for index in leak.loop():
         if index == 50:
             np.ones(40_000_000, np.uint8)
+
+@pytest.mark.leak(max_seconds=0.5, min_iterations=2000)
+class TestTooShortForAPass:
+    def steps(self, leak, size):
+        for _ in leak.loop():
+            np.ones(size, np.uint8)
+            time.sleep(0.01)
+
+    @pytest.mark.leak(max_peak="20 MB")
+    def test_short_loop_over_its_peak(self, leak):
+        self.steps(leak, 40_000_000)
+
+    def test_short_loop_over_its_block(self, leak):
+        with leak.peak("20 MB"):
+            self.steps(leak, 40_000_000)
+
+    @pytest.mark.leak(max_peak="20 MB")
+    def test_short_loop_within_both(self, leak):
+        with leak.peak("20 MB"):
+            self.steps(leak, 1000)
 """
 
 
@@ -102,10 +122,13 @@ def run(shared_project):
         ("test_a_childs_own_pages_count", "over_budget"),
         ("test_mapped_file_is_not_a_peak", "within_budget"),
         ("test_spike_within_a_step", "over_budget"),
+        ("test_short_loop_over_its_peak", "over_budget"),
+        ("test_short_loop_over_its_block", "over_budget"),
+        ("test_short_loop_within_both", None),
     ],
 )
 def test_verdict(run, name, verdict):
-    outcome = "failed" if verdict == "over_budget" else "passed"
+    outcome = "passed" if verdict == "within_budget" else "failed"
     assert (run[name]["verdict"], run[name]["outcome"]) == (verdict, outcome)
 
 
