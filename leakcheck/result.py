@@ -12,6 +12,9 @@ Number = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Pair = Annotated[list[Number], Meta(min_length=2, max_length=2)]
 
+# The one note that is worth a warning even if the verdict was the expected one.
+ONLY_THE_PEAK = "only the peak was judged: the run was too short to rule out a leak"
+
 
 class Forecast(TypedDict):
     level: Number | None  # above the loop's start, at which memory will level off

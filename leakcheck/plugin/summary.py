@@ -12,7 +12,7 @@ import pytest
 from leakcheck import LeakWarning
 from leakcheck.plugin.configuration import Configuration, scenario_id
 from leakcheck.report import baseline, files, json_file, ranking, table
-from leakcheck.result import Result
+from leakcheck.result import ONLY_THE_PEAK, Result
 from leakcheck.verdicts import FAILING
 from leakcheck.worker.fixtures import UNJUDGED
 
@@ -146,10 +146,12 @@ class Summary:
 
     def _warn(self, item: pytest.Item, result: Result) -> None:
         """A verdict that passes stays a pass under `-W error`, so the warning is never raised."""
-        if result.verdict in (None, *FAILING, result.expect):
-            return
+        if result.verdict == result.expect:
+            notes = [note for note in result.notes if note == ONLY_THE_PEAK]
+        else:
+            notes = [] if result.verdict in (None, *FAILING) else result.notes
         path, line = str(item.path), (item.location[1] or 0) + 1
-        for note in result.notes:
+        for note in notes:
             warning = LeakWarning(f"{result.verdict}: {note}")
             with contextlib.suppress(LeakWarning):
                 warnings.warn_explicit(warning, LeakWarning, path, line)

@@ -10,7 +10,7 @@ from leakcheck.analysis.fit import Fit
 from leakcheck.analysis.judgement import Judgement
 from leakcheck.analysis.model import Sample
 from leakcheck.analysis.peak import peak_doubt
-from leakcheck.result import Block, Result, Series
+from leakcheck.result import ONLY_THE_PEAK, Block, Result, Series
 from leakcheck.settings import Settings
 from leakcheck.supervisor import outlook
 from leakcheck.supervisor.guard import Guard
@@ -66,10 +66,9 @@ def record_loop(
     outlook.record(result, sampler, judgement)
     result.peak_doubt = peak_doubt(samples)
     result.notes += policy.loop_notes(result, judgement, budget)
-    # A run that is too short to judge its growth has still shown its peak.
     is_over = result.max_peak is not None and result.peak > result.max_peak
     if is_over and (sampler.judgement or runaway):
-        _worsen(result, "over_budget", "rss")
+        _record_excess(result)
 
 
 def _signal(name: str, samples: list[Sample], fit: Fit | None, warmup: int) -> Series:
@@ -95,7 +94,7 @@ def record_blocks(
         result.max_peak = settings.max_peak
     too_high = not sampler and settings.max_peak is not None and result.peak > settings.max_peak
     if too_high or any(block["peak"] > block["limit"] for block in blocks):
-        _worsen(result, "over_budget", "rss")
+        _record_excess(result)
     elif result.verdict or not sampler:
         _worsen(result, "within_budget", None)
 
@@ -105,6 +104,13 @@ def record_runaway(result: Result, judgement: Judgement, guard: Guard) -> None:
     _worsen(result, judgement.verdict, judgement.signal)
     result.peak = max(result.peak or 0, guard.trail[-1][1] - guard.trail[0][1])
     result.notes.insert(0, f"stopped at max_memory, {format_size(guard.max_memory)} of growth")
+
+
+def _record_excess(result: Result) -> None:
+    """A run that is too short to judge its growth has still shown its peak."""
+    if result.signals and result.verdict is None:
+        result.notes.append(ONLY_THE_PEAK)
+    _worsen(result, "over_budget", "rss")
 
 
 def _worsen(result: Result, verdict: Verdict, signal: str | None) -> None:

@@ -92,6 +92,10 @@ class TestTooShortForAPass:
     def test_short_loop_over_its_peak(self, leak):
         self.steps(leak, 40_000_000)
 
+    @pytest.mark.leak(max_peak="20 MB", expect="over_budget")
+    def test_short_control(self, leak):
+        self.steps(leak, 40_000_000)
+
     def test_short_loop_over_its_block(self, leak):
         with leak.peak("20 MB"):
             self.steps(leak, 40_000_000)
@@ -142,3 +146,9 @@ def test_verdict(run, name, verdict):
 )
 def test_figure(run, name, key, value):
     assert run[name][key] == pytest.approx(value, rel=0.1)
+
+
+def test_a_control_that_was_too_short_to_rule_out_a_leak_says_so(run):
+    assert run["test_short_control"]["outcome"] == "passed"
+    assert "LeakWarning: over_budget: only the peak was judged" in run.output
+    assert not any("only the peak" in note for note in run["test_spike_within_a_step"]["notes"])
