@@ -20,6 +20,8 @@ from leakcheck.worker.readings import Readings
 
 _BEGUN, _INTERRUPT = Progress.BEGUN, Progress.INTERRUPT
 _LEAST_WORK_SECONDS = 20e-6  # the two clocks are read a few microseconds apart
+# Bound now, because scenarios mock it. Before Python 3.7, all work counts as other threads'.
+_thread_time = getattr(time, "thread_time", float)
 
 
 class Loop:
@@ -189,7 +191,8 @@ class Loop:
         if not self._orders["weighs_wait"] or self._heap.blindness:
             self._channel.ask(messages.PAUSE, False)
             return 0
-        before, worked = self._heap.live_bytes(), _other_threads_seconds()
+        worked = _other_threads_seconds()  # first, since they can run during a reading
+        before = self._heap.live_bytes()
         self._channel.ask(messages.PAUSE, False)
         if _other_threads_seconds() - worked < _LEAST_WORK_SECONDS:
             return 0  # which spares a reading
@@ -248,7 +251,7 @@ class Steps:
 
 
 def _other_threads_seconds() -> float:
-    return process_time() - time.clock_gettime(time.CLOCK_THREAD_CPUTIME_ID)
+    return process_time() - _thread_time()
 
 
 def _read(name: str, counter: Callable[[], Any]) -> float:
