@@ -69,7 +69,7 @@ def test_without_memray_the_explanation_says_how_to_get_it(project):
     assert "`batches = [" in run["test_peak"]["explanation"]["summary"]
 
 
-def test_native_frames_are_named_beside_a_mock_of_subprocess_or_the_reason_is_given(project):
+def test_native_frames_are_named_beside_a_scenarios_mocks_or_the_reason_is_given(project):
     pytest.importorskip("memray")
     run = project.write(
         """
@@ -83,9 +83,11 @@ def test_native_frames_are_named_beside_a_mock_of_subprocess_or_the_reason_is_gi
             for _ in leak.loop():
                 duplicate(b"x" * 1000)
 
-        def test_mocked(leak):
-            with mock.patch("subprocess.Popen"), mock.patch("subprocess.run"):
-                lose(leak)
+        def test_mocked(leak, tmpdir):
+            sys.path.append(tmpdir)
+            with mock.patch("subprocess.Popen"), mock.patch("pickle.loads"):
+                with mock.patch("sys.executable", "missing"):
+                    lose(leak)
 
         def test_unreadable(leak, tmp_path, monkeypatch):
             pytest.importorskip("memray")

@@ -5,12 +5,12 @@ import functools
 import importlib
 import itertools
 import os
-import pickle
 import re
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from subprocess import PIPE, Popen  # bound now, because scenarios mock it
+from pickle import dumps, loads  # bound now, like the rest, because scenarios mock them
+from subprocess import PIPE, Popen
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 from leakcheck.worker.findings import Stack, Stacks
@@ -20,6 +20,7 @@ from leakcheck.worker.probes.read_recordings import Allocation, Frame
 
 _MOST_STACKS = 400  # building one model has thousands, but those beyond add up to little
 _MOST_FRAMES = 40
+_READER = sys.executable, "-S", read_recordings.__file__
 # Frames that hand out memory or pass a call on, and say nothing about who wanted it.
 _PLUMBING = re.compile(
     r"operator new|(^|::|_)(m|c|re)alloc$|[mM]emalign|Aligned(M|Re)alloc|Alloc(ator|ate|$)|^mmap"
@@ -112,14 +113,14 @@ def growth(short: Recording, first: int, long: Recording, second: int) -> Stacks
 
 
 def _read(recordings: List[Recording], at_the_peak: bool) -> List[List[Allocation]]:
-    request = pickle.dumps((sys.path, [each.path for each in recordings], at_the_peak))
-    command = [sys.executable, "-S", read_recordings.__file__]
-    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE) as reader:
+    folders = [entry for entry in sys.path if type(entry) is str]  # as imports ignore the others
+    request = dumps((folders, [each.path for each in recordings], at_the_peak))
+    with Popen(_READER, stdin=PIPE, stdout=PIPE, stderr=PIPE) as reader:
         answer, errors = reader.communicate(request)
     if reader.returncode:
         reason = errors.decode(errors="replace").strip().rpartition("\n")[2] or reader.returncode
         raise CannotProbeError(f"memray could not read its recording: {reason}")
-    return pickle.loads(answer)  # type: ignore[no-any-return]
+    return loads(answer)  # type: ignore[no-any-return]
 
 
 def _is_reservation(native: List[Frame]) -> bool:
