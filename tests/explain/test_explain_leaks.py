@@ -9,6 +9,7 @@ pytest.importorskip("memray")
 PYTHON = {
     "class_attribute": ["Preview.kept → list → ", " ndarray", "`Preview.kept.append("],
     "small_leak_beside_a_full_buffer": ["trainer.history['loss'] → list → ", " str"],
+    "what_a_buffer_evicts_is_kept": ["archive → list → "],
     "rare_event": ["corrupt → list → ", "bytearray"],
     "linked_list": ["latest.before.before…", "self.pixels = "],
     "unbounded_cache": ["load_mask → _lru_cache_wrapper → dict → ", "np.zeros(128)"],
@@ -53,7 +54,10 @@ TENSORFLOW = {
 
 def explained(tmp_path_factory, file, count):
     project = Project(tmp_path_factory.mktemp("explained"))
-    entries = explain_all(project, [str(ROOT / "tests/explain/leaks" / file)], count)
+    # With tests/conftest.py, each of a hundred workers would import hypothesis.
+    entries = explain_all(
+        project, [str(ROOT / "tests/explain/leaks" / file)], count, "--noconftest"
+    )
     return {name.partition("::test_")[2]: entry for name, entry in entries.items()}
 
 

@@ -50,3 +50,14 @@ def test_some_are_left_for_a_loops_blocks_and_so_are_all_larger_ones(states):
 def test_what_fills_them_is_not_counted_as_live(states):
     before, after = states
     assert after["live"] == pytest.approx(before["live"], abs=50_000)
+
+
+def test_a_worker_starts_with_them_filled(project):
+    run = project.write("""
+        from leakcheck.worker.allocators import Glibc
+
+        def test_it(leak):
+            with leak.peak("1 GB"):
+                assert Glibc.set_aside
+    """).run()
+    assert run.status == 0, run.output

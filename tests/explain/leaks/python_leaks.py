@@ -51,6 +51,14 @@ def test_small_leak_beside_a_full_buffer(leak):
         trainer.history["loss"].append(f"{step:60}")
 
 
+def test_what_a_buffer_evicts_is_kept(leak):
+    recent, archive = collections.deque(), []
+    for _ in leak.loop():
+        recent.append(bytes(2000))
+        if len(recent) > 2500:  # the rate is the same before and after
+            archive.append(recent.popleft())
+
+
 @pytest.mark.leak(iterations=30_000)
 def test_rare_event(leak):
     corrupt = []
