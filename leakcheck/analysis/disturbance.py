@@ -15,6 +15,7 @@ class Backlog:
         self.waits = True
         self.trial_stride = 0  # while there is a trial
         self._added = 0.0  # by the stride before the trial
+        self._work = 0.0  # the seconds that the threads then took to catch up
         self._next_trial = 0.0  # the earliest iteration for one
 
     def note(self, evidence: Evidence) -> None:
@@ -27,9 +28,17 @@ class Backlog:
         may_try = not self.trial_stride and last.iteration >= self._next_trial
         if self.trial_stride and steps >= self.trial_stride:
             self.trial_stride, self._next_trial = 0, th.TRIAL_STRIDES * last.iteration
-            self.waits = last.drained < least or added < th.TRIAL_STRIDES / 2 * self._added
+            is_larger = last.drained >= least and added >= th.TRIAL_STRIDES / 2 * self._added
+            self.waits = not is_larger or self._is_one_task(evidence, added)
         elif may_try and min(before.drained, last.drained) >= least:
             self.trial_stride, self._added = th.TRIAL_STRIDES * steps, max(added, last.drained)
+            self._work = last.drain_seconds
+
+    def _is_one_task(self, evidence: Evidence, added: float) -> bool:
+        """A task that has begun holds far more than one that is queued, but is no more work."""
+        last = evidence.last
+        work = last.drain_seconds * max(added / last.drained, 1)  # the wait may have been cut short
+        return work < min(th.KEEPING_UP_STEPS * evidence.step_seconds, th.MORE_WORK * self._work)
 
     def give_up(self) -> None:
         """Samples that do not wait have shown only noise, so the queue has a limit."""

@@ -25,6 +25,7 @@ class Sample:
     drained: float = 0.0  # bytes that other threads freed while this sample waited for them
     holdings: tuple[Holding, ...] | None = None  # if there was a survey
     highest: float = 0.0  # that RSS has been since the sample before
+    drain_seconds: float = 0.0  # of processor time, that freeing `drained` took those threads
 
     @property
     def in_use(self) -> float:

@@ -151,5 +151,7 @@ LEAST_REGION, MOST_REGION = 1 / 4, 4
 COPIED_BY_MALLOC = 2e6
 DRAINED_BYTES = 8192  # freed while waiting for threads; less is their bookkeeping
 TRIAL_STRIDES = 4  # a backlog is twice as large after this many, and one task in flight is not
+KEEPING_UP_STEPS = 2  # threads that keep up with the loop have at most a step's work in hand
+MORE_WORK = 1.5  # times; the processor time of one task varies by less
 THAWED_SHARE = 0.5  # of the later half's growth; if a thaw frees this, freezing may be its cause
 LEFT_BY_SET_UP = 256 * 1024  # bytes; a thaw frees about 50 KB in any scenario

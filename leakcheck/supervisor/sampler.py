@@ -159,6 +159,7 @@ class Sampler:
             message["drained"],
             _holdings(message),
             highest=highest,
+            drain_seconds=message["drain_seconds"],
         )
 
     def _note_input(self, told: InputFacts) -> None:

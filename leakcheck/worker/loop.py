@@ -5,7 +5,7 @@ import gc
 import os
 import time
 from time import perf_counter, process_time
-from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional
+from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, Tuple
 
 from leakcheck.protocol import Channel, Progress, ScenarioError
 from leakcheck.worker import frameworks, freezing, messages
@@ -164,7 +164,7 @@ class Loop:
         __tracebackhide__ = True
         if self._orders["searches"]:
             self._channel.ask(messages.READINGS, self._readings.hand_over())
-        drained = self._wait_for_threads()
+        drained, drain_seconds = self._wait_for_threads()
         self._capture.shrink()
         counters = self._collector.read(may_freeze=done <= 2)
         sampled = Sampled(
@@ -177,6 +177,7 @@ class Loop:
             counters=counters,
             has_accelerator=frameworks.has_accelerator(),
             drained=drained,
+            drain_seconds=drain_seconds,
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
@@ -186,17 +187,18 @@ class Loop:
             orders = self._channel.ask(messages.THAWED, self._collector.thaw())
         return orders
 
-    def _wait_for_threads(self) -> int:
-        """Returns the bytes that they freed meanwhile, if the supervisor wants to know."""
+    def _wait_for_threads(self) -> Tuple[int, float]:
+        """The bytes that they freed and the seconds that they worked, if the supervisor asks."""
         if not self._orders["weighs_wait"] or self._heap.blindness:
             self._channel.ask(messages.PAUSE, False)
-            return 0
-        worked = _other_threads_seconds()  # first, since they can run during a reading
+            return 0, 0.0
+        began = _other_threads_seconds()  # first, since they can run during a reading
         before = self._heap.live_bytes()
         self._channel.ask(messages.PAUSE, False)
-        if _other_threads_seconds() - worked < _LEAST_WORK_SECONDS:
-            return 0  # which spares a reading
-        return max(before - self._heap.live_bytes(), 0)
+        worked = _other_threads_seconds() - began
+        if worked < _LEAST_WORK_SECONDS:
+            return 0, 0.0  # which spares a reading
+        return max(before - self._heap.live_bytes(), 0), worked
 
     def _read_tracked(self) -> Dict[str, float]:
         __tracebackhide__ = True

@@ -123,6 +123,7 @@ class Sampled(Counted):
     input: InputFacts
     has_accelerator: bool
     drained: int
+    drain_seconds: float
     holdings: Optional[List[Holding]]
 
 

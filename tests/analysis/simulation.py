@@ -56,6 +56,7 @@ def simulate(
     stalls=None,
     load=1,
     backlog=level,
+    work=lambda steps: 0,
     frozen=level,
     budget=None,
     others=None,
@@ -64,7 +65,8 @@ def simulate(
     """Returns the judgement and the samples. `heap=None` is a blind heap counter.
 
     `stalls` has the extra seconds of some iterations. A step takes `load` times its own time.
-    `backlog` gives the bytes that are queued so many iterations after the last wait.
+    `backlog` gives the bytes that are queued so many iterations after the last wait, and
+    `work` the seconds that they take to free.
     `frozen` gives the bytes that a thaw at that iteration frees.
     """
     epochs = Epochs(bool(epoch), epoch if states_length else None, False, dataset_ends)
@@ -79,7 +81,7 @@ def simulate(
 
     iteration, epoch_end, overhead, readings, waited_at, waits = 0, False, 0.0, [], 0, True
     while True:
-        queued = backlog(iteration - waited_at)
+        queued, worked = backlog(iteration - waited_at), work(iteration - waited_at)
         waited_at = iteration if waits else waited_at
         values = {"fds": 5, "threads": 1} | {n: read(iteration) for n, read in others.items()}
         if heap:
@@ -95,6 +97,7 @@ def simulate(
             epoch_end,
             queued=iteration * step * (load - 1),
             drained=queued if waits else 0,
+            drain_seconds=worked if waits else 0,
         )
         plan = procedure.next(sample, readings)
         if isinstance(plan, Thaw):

@@ -1,6 +1,7 @@
 """What a verdict has covered: slow steps, long epochs, stalls and a busy machine."""
 
 import math
+import random
 from itertools import pairwise
 
 import pytest
@@ -167,6 +168,24 @@ def test_a_backlog_is_a_leak_and_a_task_in_flight_is_not(step):
     assert (judgement.verdict, judgement.growth.slope) == ("leak", pytest.approx(16_000))
     assert simulate(step=step, backlog=lambda steps: 5e6 * (steps > 0))[0].verdict == "flat"
     assert simulate(step=step, backlog=lambda steps: 16_000 * min(steps, 200))[0].verdict in PASSES
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_task_that_has_begun_is_no_backlog(seed):
+    rng = random.Random(seed)
+    task = {"backlog": lambda _: rng.choice([30e3, 300e3]), "work": lambda _: 0.001}
+    judgement, samples = simulate(step=0.001, iterations=2000, **task)
+    assert judgement.verdict == "flat"
+    assert all(sample.drained for sample in samples)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [lambda steps: 1e-7 * steps, lambda _: 0.25, lambda steps: 0.05 + 1e-5 * steps],
+    ids=["done in a child", "the wait is cut short", "beside other work"],
+)
+def test_a_backlog_is_a_leak_whatever_work_it_takes(work):
+    assert simulate(step=0.02, backlog=lambda steps: 16_000 * steps, work=work)[0].verdict == "leak"
 
 
 def test_growth_that_a_thaw_frees_was_a_warm_up():
