@@ -144,7 +144,7 @@ class Buffers:
         for holder in self._bounded:
             whole, pooled = holder.at(samples, "bytes"), holder.at(samples, "pooled")
             keeps = holder.last.keeps
-            held["device"] += pooled
+            held["device"] += pooled + holder.at(samples, "mirrored")
             # Pages stay resident when an element leaves a buffer, but not when it is first filled.
             if keeps != IN_FLIGHT or holder.is_filling:
                 held["rss"] += whole

@@ -29,6 +29,7 @@ class Holding(NamedTuple):
     # Why a holder that may well have a limit states none, and what to do about it.
     obstacle: Optional[str] = None
     makers: int = 0  # threads that may each be making an item for it
+    mirrored: float = 0.0  # those of its bytes that are in the heap, and that `device` counts too
 
 
 def identity(holding: Holding) -> object:

@@ -144,9 +144,10 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
     count, capacity = contents.count, contents.capacity
     if capacity is None:
         latest = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
-        sizes, doubt, pooled = Scales(others=1).weigh(latest, _MOST_OBJECTS // _MOST_UNLIMITED)
+        weights = Scales(others=1).weigh(latest, _MOST_OBJECTS // _MOST_UNLIMITED)
     else:
-        sizes, doubt, pooled = _sample(contents, scales)
+        weights = _sample(contents, scales)
+    sizes, doubt, pooled, mirrored = weights
     weighed = max(len(sizes), 1)
     item = sum(sizes) / weighed
     # From the differences between neighbours, which a trend in their size leaves small.
@@ -162,6 +163,7 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
         spread=spread * math.sqrt(max(count / weighed, 1)),
         largest=max(sizes, default=0),
         makers=contents.makers,
+        mirrored=count * mirrored / weighed,
     )
 
 
@@ -176,7 +178,7 @@ def _sample(contents: Contents, scales: Scales) -> Weights:
     affordable = _MOST_OBJECTS * tried // max(trial.objects, 1)
     if contents.count <= affordable:
         return scales.weigh(run(0, contents.count), 2 * _MOST_OBJECTS)
-    whole, length = Weights([], 0, 0), max(affordable // _BLOCKS, 1)
+    whole, length = Weights([], 0, 0, 0), max(affordable // _BLOCKS, 1)
     for block in range(_BLOCKS):
         start = (contents.count - length) * (2 * block + 1) // (2 * _BLOCKS)
         # The first of a run are too light, for what they share with the items before them.
@@ -200,6 +202,7 @@ def _sum(members: List[Holding]) -> Holding:
         bytes=sum(each.bytes for each in members),
         doubt=sum(each.doubt for each in members),
         pooled=sum(each.pooled for each in members),
+        mirrored=sum(each.mirrored for each in members),
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
         spread=max(each.spread for each in members),

@@ -23,6 +23,7 @@ _INSTANCE_DOUBT = 48  # room for attributes, which the interpreter does not decl
 # A library's own records of one object, as measured. They differ by how the object was made.
 _TENSORFLOW_BYTES, _TORCH_BYTES, _LENT_BYTES, _PILLOW_BYTES = 1000, 450, 250, 250
 _NATIVE_DOUBT = 250
+_JAX_BYTES, _JAX_DOUBT = 3100, 1400  # 2 KB for a computed array, and over 4 KB after device_put
 _HEAP_TYPE = 1 << 9
 
 
@@ -105,6 +106,16 @@ def _torch_tensor(thing: Any) -> Weight:
     return _native(thing.numel() * thing.element_size() if owns else 0, _TORCH_BYTES)
 
 
+def _jax_data(thing: Any) -> int:
+    is_in_ram = not thing.is_deleted() and thing.platform() == "cpu"
+    return int(thing.nbytes) if is_in_ram else 0
+
+
+def _jax_array(thing: Any) -> Weight:
+    size, doubt = _block(_jax_data(thing))
+    return size + _JAX_BYTES, doubt + _JAX_DOUBT, []
+
+
 def _pillow_image(thing: Any) -> Weight:
     size, doubt, parts = _instance(thing)
     own = attributes(thing)
@@ -127,6 +138,7 @@ _WITH_SUBCLASSES: Dict[str, Callable[[Any], Weight]] = {
     "numpy.ndarray": _array,
     "tensorflow._EagerTensorBase": _tensorflow_tensor,
     "torch.Tensor": _torch_tensor,
+    "jaxlib.ArrayImpl": _jax_array,
     "PIL.Image": _pillow_image,
 }
 
@@ -135,6 +147,7 @@ class Weights(NamedTuple):
     sizes: List[int]  # of each item
     doubt: int  # bytes by which their sum may be wrong
     pooled: int  # bytes of their sum that are in TensorFlow's pool
+    mirrored: int  # bytes of their sum that are in the heap, and that `device` counts too
 
 
 class Scales:
@@ -156,7 +169,8 @@ class Scales:
 
         It stops after `most_objects`, and an item that it has not finished is left too light.
         """
-        met, counted, sizes, doubt, pooled = self._met, self._counted, [], 0, 0
+        met, counted, sizes = self._met, self._counted, []
+        doubt = pooled = mirrored = 0
         last = self.objects + most_objects
         items.reverse()
         while items and self.objects < last:
@@ -169,15 +183,18 @@ class Scales:
                 if sys.getrefcount(thing) - met[key] <= self._elsewhere and key not in counted:
                     counted.add(key)
                     kind = type(thing)
-                    weight = (_EXACT.get(id(kind)) or self._weigher(kind) or _instance)(thing)
+                    weigher = _EXACT.get(id(kind)) or self._weigher(kind) or _instance
+                    weight = weigher(thing)
                     size, doubt = size + weight[0], doubt + weight[1]
                     pending += weight[2]
                     if weight[0] >= tensor_pool.LEAST_BYTES and self._is_pooled(thing):
                         pooled += weight[0]
+                    if weigher is _jax_array:
+                        mirrored += _jax_data(thing)
                     del weight
             sizes.append(size)
         items.clear()
-        return Weights(sizes, doubt, pooled)
+        return Weights(sizes, doubt, pooled, mirrored)
 
     def _is_pooled(self, thing: Any) -> bool:
         weigher = self._weigher(type(thing))
