@@ -34,23 +34,6 @@ def test_jax(leak):
         if step >= 10:
             kept.append(jax.device_put(np.ones((256, 256), np.float32)))
 
-def replay_of_jax_arrays(leak, beside):
-    jax = pytest.importorskip("jax")
-    import collections, numpy as np
-    replay, kept = collections.deque(maxlen=1000), []
-    for _ in leak.loop():
-        replay.append(jax.device_put(np.ones((128, 256))))
-        kept += beside(jax.numpy, replay[-1])
-
-def test_jax_replay(leak):
-    replay_of_jax_arrays(leak, lambda jnp, batch: [])
-
-def test_jax_replay_beside_a_leak(leak):
-    replay_of_jax_arrays(leak, lambda jnp, batch: [jnp.ones((32, 256))])
-
-def test_jax_replay_kept_elsewhere(leak):
-    replay_of_jax_arrays(leak, lambda jnp, batch: [batch])
-
 def test_torch(leak):
     torch = pytest.importorskip("torch")
     for _ in leak.loop():
@@ -100,19 +83,6 @@ def test_live_tensors_count_once_the_scenario_has_started_the_runtime(entry, lib
     assert (found["verdict"], found["signal"]) == ("leak", "device")
     assert found["slope"] == pytest.approx(256 * 256 * 4, rel=0.02)
     assert "was not measured" not in str(found["notes"])
-
-
-def test_a_buffer_of_jax_arrays_is_bounded_by_its_capacity(entry):
-    found = entry("test_jax_replay")
-    assert (found["verdict"], found["forecast"]["holder"]) == ("bounded", "replay")
-    assert found["forecast"]["filling_rate"] == pytest.approx(128 * 256 * 4, rel=0.05)
-
-
-@pytest.mark.parametrize(("name", "rows"), [("beside_a_leak", 32), ("kept_elsewhere", 128)])
-def test_jax_arrays_that_no_capacity_bounds_are_a_leak_with_a_holder(entry, name, rows):
-    found = entry(f"test_jax_replay_{name}")
-    assert found["slope"] == pytest.approx(rows * 256 * 4, rel=0.15)
-    assert "`kept`, a list, gains 1 item a step" in found["message"]
 
 
 def test_a_device_that_was_asked_for_and_has_no_count_is_named(entry):

@@ -8,7 +8,8 @@ import threading
 from collections import OrderedDict, deque
 from typing import Any, Callable, Dict, Iterable, NamedTuple, Optional
 
-from leakcheck.worker.buffers.weighing import Item, chunk
+from leakcheck.worker.buffers.weighing import Item
+from leakcheck.worker.buffers.weights import chunk
 from leakcheck.worker.kinds import attributes
 
 _LRU_LINK_BYTES = chunk(56)  # lru_list_elem in _functoolsmodule.c

@@ -1,0 +1,98 @@
+"""Filling buffers of frameworks' tensors, whose bytes Python does not declare."""
+
+import pytest
+
+SCENARIOS = """
+import collections
+import numpy as np
+
+pytestmark = pytest.mark.leak(iterations=1000)
+SIZE = 40_000
+
+def replay_of(leak, make, also=lambda item: []):
+    replay, kept = collections.deque(maxlen=5000), []
+    for _ in leak.loop():
+        replay.append(make())
+        kept += also(replay[-1])
+
+def floats():
+    return np.ones(SIZE // 4, np.float32)
+
+@pytest.fixture
+def jax():
+    return pytest.importorskip("jax")
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+def test_jax_arrays(leak, jax):
+    replay_of(leak, lambda: jax.device_put(floats()))
+
+def test_jax_device_get(leak, jax):
+    replay_of(leak, lambda: jax.device_get(jax.numpy.negative(floats())))
+
+def test_jax_kept_too(leak, jax):
+    replay_of(leak, lambda: jax.device_put(floats()), lambda array: [array])
+
+def test_jax_leak_beside(leak, jax):
+    replay_of(leak, lambda: jax.device_put(floats()), lambda array: [-array])
+
+def test_torch_views(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()).unsqueeze(0))
+
+def test_torch_rows(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()).chunk(4))
+
+def test_torch_base_kept_too(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()).unsqueeze(0), lambda view: [view._base])
+
+def test_torch_one_row_kept_too(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()).chunk(4), lambda rows: [rows[0][:]])
+
+def test_torch_views_of_a_dataset(leak, torch):
+    rows = iter(range(5000))
+    dataset = torch.ones(5000, SIZE // 4)
+    replay_of(leak, lambda: dataset[next(rows)], lambda view: [floats()])
+
+def test_tensorflow_text(leak):
+    tf = pytest.importorskip("tensorflow")
+    replay_of(leak, lambda: tf.constant([bytes(SIZE // 8)] * 8))
+"""
+
+
+@pytest.fixture(scope="module")
+def entry(shared_project):
+    run = shared_project.write(SCENARIOS).run(CUDA_VISIBLE_DEVICES="-1")
+
+    def of(name):
+        if run[f"test_{name}"]["outcome"] == "skipped":
+            pytest.skip(f"the library of {name} is missing")
+        return run[f"test_{name}"]
+
+    return of
+
+
+@pytest.mark.parametrize(
+    "name", ["jax_arrays", "jax_device_get", "torch_views", "torch_rows", "tensorflow_text"]
+)
+def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
+    found = entry(name)
+    assert found["verdict"] == "bounded", found["message"]
+    assert found["forecast"]["holder"] == "replay"
+    assert 40_000 < found["forecast"]["filling_rate"] < 45_000
+
+
+@pytest.mark.parametrize(
+    "name", ["jax_kept_too", "jax_leak_beside", "torch_base_kept_too", "torch_views_of_a_dataset"]
+)
+def test_what_a_list_keeps_is_a_leak_at_its_own_rate(entry, name):
+    found = entry(name)
+    assert found["verdict"] == "leak"
+    assert 39_000 < found["slope"] < 45_000
+    assert "`kept`, a list, gains 1 item a step" in found["message"]
+
+
+def test_one_view_that_is_kept_loses_its_whole_base(entry):
+    found = entry("torch_one_row_kept_too")
+    assert (found["verdict"], found["slope"]) == ("leak", pytest.approx(41_500, rel=0.05))
