@@ -16,7 +16,7 @@ from leakcheck.analysis.holders import Holder, holders_in
 from leakcheck.analysis.judgement import Judgement, passing_judgement, unsettled_judgement
 from leakcheck.analysis.model import Buffering, Sample, Survey
 from leakcheck.worker.buffers import tensor_pool
-from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES
+from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES, OBJECTS
 
 
 def _is_level(evidence: Evidence) -> bool:
@@ -151,6 +151,8 @@ class Buffers:
                 held["outside"] += whole if keeps == MAPPED_PAGES else pooled
             if keeps not in (MAPPED_PAGES, HEAP_PAGES):
                 held["heap"] += whole - pooled
+        twice = self._counted_twice() * np.array([sample.iteration for sample in samples], float)
+        held["rss"], held["heap"] = held["rss"] - twice, held["heap"] - twice
         fills_the_pool = any(h.last.pooled and h.last.keeps != IN_FLIGHT for h in self._bounded)
         if fills_the_pool and "outside" in read:
             # A new region of the pool is a leap in the heap, and as great a fall outside it.
@@ -168,6 +170,18 @@ class Buffers:
             # Bytes that a signal does not show, as those of shared data, must not hide others.
             if movement(net[since:]) < movement(read[name][since:]):
                 yield name, net
+
+    def _counted_twice(self) -> float:
+        """Bytes an iteration that a bounded holder seems to own, and one with no limit as well.
+
+        Two tensors can share their data in native code, where no references are counted. The
+        holders then claim more than has grown, and the one with no limit will keep it.
+        """
+        claimed = sum(holder.own_rate for holder in self.holders)
+        excused = sum(holder.rate() for holder in self._bounded if holder.last.keeps == OBJECTS)
+        steps = self.raw.last.iteration - self.raw.sample_at(self._middle).iteration
+        rest = self._rise_since(self._middle) / max(steps, 1) - excused
+        return max(min(claimed - rest, claimed, excused), 0.0)
 
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""

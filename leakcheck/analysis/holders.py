@@ -57,6 +57,13 @@ class Holder:
         is_within = last.fill is not None and last.fill <= 1
         return has_changed and is_within and not self.has_growing_items
 
+    @property
+    def own_rate(self) -> float:
+        """Bytes an iteration that one with no limit steadily takes, or hands on to another."""
+        items = self.rate("count")
+        is_steady = items < 0 or _keeps_rising(self._series("count"))
+        return items * float(self._series("own_item").min()) if is_steady else 0.0
+
     def _multiplies(self, half: int) -> bool:
         """Buffers that each have a limit have none together, if there are ever more of them."""
         sizes = np.array([(each.members, each.capacity or 0) for each in self.readings])

@@ -3,7 +3,7 @@
 import pytest
 
 SCENARIOS = """
-import collections
+import collections, copy
 import numpy as np
 
 pytestmark = pytest.mark.leak(iterations=1000)
@@ -50,10 +50,35 @@ def test_torch_base_kept_too(leak, torch):
 def test_torch_one_row_kept_too(leak, torch):
     replay_of(leak, lambda: torch.tensor(floats()).chunk(4), lambda rows: [rows[0][:]])
 
+def test_torch_detached_kept_too(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()), lambda tensor: [tensor.detach()])
+
+def test_torch_array_kept_too(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()), lambda tensor: [tensor.numpy()])
+
+def test_torch_untracked_rows(leak, torch):
+    with torch.inference_mode():
+        replay_of(leak, lambda: torch.tensor(floats()).chunk(4))
+
+def test_torch_copies(leak, torch):
+    replay_of(leak, lambda: copy.deepcopy(torch.tensor(floats())))
+
 def test_torch_views_of_a_dataset(leak, torch):
     rows = iter(range(5000))
     dataset = torch.ones(5000, SIZE // 4)
     replay_of(leak, lambda: dataset[next(rows)], lambda view: [floats()])
+
+def test_items_that_move_to_a_list(leak):
+    waiting, done = [floats() for _ in range(3000)], []
+    replay_of(leak, floats, lambda item: done.append(waiting.pop()) or [])
+
+def test_a_list_of_what_was_loaded(leak):
+    seen = iter([floats() for _ in range(3000)])
+    replay_of(leak, floats, lambda item: [next(seen)])
+
+def test_tensorflow_reshaped_kept_too(leak):
+    tf = pytest.importorskip("tensorflow")
+    replay_of(leak, lambda: tf.constant(floats()), lambda tensor: [tf.expand_dims(tensor, 0)])
 
 def test_tensorflow_text(leak):
     tf = pytest.importorskip("tensorflow")
@@ -74,7 +99,12 @@ def entry(shared_project):
 
 
 @pytest.mark.parametrize(
-    "name", ["jax_arrays", "jax_device_get", "torch_views", "torch_rows", "tensorflow_text"]
+    "name",
+    [
+        *("jax_arrays", "jax_device_get", "tensorflow_text"),
+        *("torch_views", "torch_rows", "torch_untracked_rows", "torch_copies"),
+        *("items_that_move_to_a_list", "a_list_of_what_was_loaded"),
+    ],
 )
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     found = entry(name)
@@ -84,7 +114,12 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["jax_kept_too", "jax_leak_beside", "torch_base_kept_too", "torch_views_of_a_dataset"]
+    "name",
+    [
+        *("jax_kept_too", "jax_leak_beside", "torch_views_of_a_dataset"),
+        *("torch_base_kept_too", "torch_detached_kept_too", "torch_array_kept_too"),
+        "tensorflow_reshaped_kept_too",
+    ],
 )
 def test_what_a_list_keeps_is_a_leak_at_its_own_rate(entry, name):
     found = entry(name)

@@ -143,10 +143,10 @@ def _function_name(thing: Any) -> str:
 def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
     count, capacity = contents.count, contents.capacity
     if capacity is None:
-        latest = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
-        weights = Scales(others=1).weigh(latest, _MOST_OBJECTS // _MOST_UNLIMITED)
+        weights, own = _latest(contents, others=1), _latest(contents, others=0)
+        own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
     else:
-        weights = _sample(contents, scales)
+        weights, own_item = _sample(contents, scales), 0.0
     sizes, doubt, pooled, mirrored = weights
     weighed = max(len(sizes), 1)
     item = sum(sizes) / weighed
@@ -164,7 +164,13 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
         largest=max(sizes, default=0),
         makers=contents.makers,
         mirrored=count * mirrored / weighed,
+        own_item=own_item,
     )
+
+
+def _latest(contents: Contents, others: int) -> Weights:
+    items = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
+    return Scales(others).weigh(items, _MOST_OBJECTS // _MOST_UNLIMITED)
 
 
 def _sample(contents: Contents, scales: Scales) -> Weights:
@@ -205,6 +211,7 @@ def _sum(members: List[Holding]) -> Holding:
         mirrored=sum(each.mirrored for each in members),
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
+        own_item=min(each.own_item for each in members),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),
         makers=min(sum(each.makers for each in members), threading.active_count() - 1),
