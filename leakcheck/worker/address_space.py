@@ -51,7 +51,8 @@ class AddressSpace:
         private = [row for row in rows if _is_anonymous(row) and row.mode == b"rw-p"]
         self._arenas = [
             (address, _ARENA_BYTES)
-            for start, end, _, _ in private
+            for start, end, _, name in private
+            if name != b"[heap]"
             for address in range(start + -start % _ARENA_BYTES, end, _ARENA_BYTES)
             if _is_arena(address)
         ]
@@ -113,8 +114,9 @@ def _is_arena(address: int) -> bool:
     """Whether a `heap_info` stands here. Read through /proc, which cannot fault."""
     with contextlib.suppress(OSError, struct.error), proc.opened("self", "mem") as memory:
         header = os.pread(memory.fileno(), struct.calcsize("4N"), address)
-        arena, _previous, size, writable = struct.unpack("4N", header)
-        return bool(
-            0 < arena % _ARENA_BYTES <= _ARENA_HEADER_BYTES and 0 < size <= writable <= _ARENA_BYTES
-        )
+        arena, previous, size, writable = struct.unpack("4N", header)
+        # A reference count, or an array of small integers, must not pass for these.
+        is_aligned = not (previous % _ARENA_BYTES or (size | writable) % mmap.PAGESIZE)
+        has_state = arena > _ARENA_BYTES and 0 < arena % _ARENA_BYTES <= _ARENA_HEADER_BYTES
+        return bool(is_aligned and has_state and 0 < size <= writable <= _ARENA_BYTES)
     return False

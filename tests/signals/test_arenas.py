@@ -1,0 +1,63 @@
+"""glibc's arenas are known by their headers, which a scenario's data may resemble."""
+
+import platform
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+
+COUNT_ARENAS = """
+import array, ctypes, mmap, threading
+from leakcheck.worker.address_space import AddressSpace
+
+BLOCK = 64 * 1024 * 1024
+space = AddressSpace()
+
+def regions():
+    space.survey(0, [])
+    return len(space.malloc_regions())
+
+def write_header(start, previous, size):
+    at = start + -start % BLOCK
+    (ctypes.c_size_t * 4).from_address(at)[:] = at + 48, previous, size, size
+
+def in_a_mapping(previous, size):
+    global pages
+    pages = mmap.mmap(-1, 2 * BLOCK, flags=mmap.MAP_PRIVATE)
+    write_header(ctypes.addressof(ctypes.c_char.from_buffer(pages)), previous, size)
+
+def integers(row):
+    global table
+    table = array.array("q", row) * (2 * BLOCK // 16)
+
+def in_the_heap():
+    sbrk = ctypes.CDLL(None).sbrk
+    sbrk.restype = ctypes.c_void_p
+    write_header(sbrk(ctypes.c_ssize_t(2 * BLOCK)), 0, mmap.PAGESIZE)
+
+def a_thread():
+    thread = threading.Thread(target=bytearray, args=[50_000])
+    thread.start()
+    thread.join()
+
+before = regions()
+{}
+print(regions() - before)
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "arenas"),
+    [
+        ("a_thread()", 1),
+        ("in_the_heap()", 0),
+        ("integers([1, 1])", 0),
+        ("in_a_mapping(0, 3)", 0),
+        ("in_a_mapping(id(space), mmap.PAGESIZE)", 0),
+    ],
+)
+def test_only_a_real_arena_counts(change, arenas):
+    output = subprocess.check_output([sys.executable, "-c", COUNT_ARENAS.format(change)])
+    assert int(output) == arenas
