@@ -6,6 +6,7 @@ never deleted, since a waiting process would then hold a lock that nobody else c
 held while making it. `.use` is shared by the processes that use it, and keeps `remove` away.
 """
 
+import atexit
 import contextlib
 import hashlib
 import json
@@ -159,6 +160,7 @@ def _choose(wanted: Sequence[Wanted], catalogue: Catalogue) -> interpreters.Inte
 def _mark_in_use(folder: Path) -> None:
     if folder not in _in_use:
         _in_use[folder] = folder.with_suffix(".use").open("a")
+        atexit.register(_in_use[folder].close)
         fcntl.flock(_in_use[folder], fcntl.LOCK_SH)
 
 
