@@ -177,11 +177,12 @@ class Buffers:
         Two tensors can share their data in native code, where no references are counted. The
         holders then claim more than has grown, and the one with no limit will keep it.
         """
-        claimed = sum(holder.own_rate for holder in self.holders)
+        claimed = sum(h.shareable_rate for h in self.holders if h.last.capacity is None)
+        shareable = sum(holder.shareable_rate for holder in self._bounded)
         excused = sum(holder.rate() for holder in self._bounded if holder.last.keeps == OBJECTS)
         steps = self.raw.last.iteration - self.raw.sample_at(self._middle).iteration
         rest = self._rise_since(self._middle) / max(steps, 1) - excused
-        return max(min(claimed - rest, claimed, excused), 0.0)
+        return max(min(claimed - rest, claimed, shareable), 0.0)
 
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""

@@ -69,12 +69,30 @@ def test_torch_views_of_a_dataset(leak, torch):
     replay_of(leak, lambda: dataset[next(rows)], lambda view: [floats()])
 
 def test_items_that_move_to_a_list(leak):
-    waiting, done = [floats() for _ in range(3000)], []
-    replay_of(leak, floats, lambda item: done.append(waiting.pop()) or [])
+    slots, done = [floats() for _ in range(3000)], []
+    def move(item):
+        done.append(slots[len(done)])
+        slots[len(done) - 1] = None
+        return []
+    replay_of(leak, floats, move)
 
-def test_a_list_of_what_was_loaded(leak):
-    seen = iter([floats() for _ in range(3000)])
-    replay_of(leak, floats, lambda item: [next(seen)])
+def test_tensors_that_move_to_a_list(leak, jax):
+    waiting, done = [jax.numpy.negative(floats()) for _ in range(3000)], []
+    replay_of(leak, lambda: jax.device_put(floats()), lambda _: done.append(waiting.pop()) or [])
+
+def test_torch_rows_of_tables(leak, torch):
+    weight, table = torch.ones(50, SIZE), np.ones((50, SIZE))
+    replay_of(leak, lambda: (weight.detach()[3], torch.from_numpy(table)[3], floats()))
+
+def test_torch_detached_last_row(leak, torch):
+    replay_of(leak, lambda: torch.tensor(floats()).view(4, -1)[-1].detach())
+
+@pytest.mark.leak(env={"XLA_FLAGS": "--xla_force_host_platform_device_count=4"})
+def test_jax_replicas(leak, jax):
+    mesh = jax.sharding.Mesh(jax.devices(), "all")
+    everywhere = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec())
+    row = jax.device_put(floats()[: SIZE // 16], everywhere)
+    replay_of(leak, lambda: -row)
 
 def test_tensorflow_reshaped_kept_too(leak):
     tf = pytest.importorskip("tensorflow")
@@ -103,14 +121,15 @@ def entry(shared_project):
     [
         *("jax_arrays", "jax_device_get", "tensorflow_text"),
         *("torch_views", "torch_rows", "torch_untracked_rows", "torch_copies"),
-        *("items_that_move_to_a_list", "a_list_of_what_was_loaded"),
+        *("items_that_move_to_a_list", "tensors_that_move_to_a_list"),
+        *("torch_rows_of_tables", "torch_detached_last_row", "jax_replicas"),
     ],
 )
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     found = entry(name)
     assert found["verdict"] == "bounded", found["message"]
     assert found["forecast"]["holder"] == "replay"
-    assert 40_000 < found["forecast"]["filling_rate"] < 45_000
+    assert 40_000 < found["forecast"]["filling_rate"] < 48_000  # with the libraries' records
 
 
 @pytest.mark.parametrize(

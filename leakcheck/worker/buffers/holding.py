@@ -30,8 +30,7 @@ class Holding(NamedTuple):
     obstacle: Optional[str] = None
     makers: int = 0  # threads that may each be making an item for it
     mirrored: float = 0.0  # those of its bytes that are in the heap, and that `device` counts too
-    # Without a limit: the least that a new item takes which no other Python object refers to.
-    own_item: float = 0.0
+    shareable: float = 0.0  # of an item's bytes, those that native code may share unseen
 
 
 def identity(holding: Holding) -> object:

@@ -144,10 +144,9 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
     count, capacity = contents.count, contents.capacity
     if capacity is None:
         weights, own = _latest(contents, others=1), _latest(contents, others=0)
-        own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
     else:
-        weights, own_item = _sample(contents, scales), 0.0
-    sizes, doubt, pooled, mirrored = weights
+        weights = own = _sample(contents, scales)
+    sizes, doubt, pooled, mirrored, _ = weights
     weighed = max(len(sizes), 1)
     item = sum(sizes) / weighed
     # From the differences between neighbours, which a trend in their size leaves small.
@@ -164,7 +163,7 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
         largest=max(sizes, default=0),
         makers=contents.makers,
         mirrored=count * mirrored / weighed,
-        own_item=own_item,
+        shareable=own.shareable / max(len(own.sizes), 1),
     )
 
 
@@ -184,7 +183,7 @@ def _sample(contents: Contents, scales: Scales) -> Weights:
     affordable = _MOST_OBJECTS * tried // max(trial.objects, 1)
     if contents.count <= affordable:
         return scales.weigh(run(0, contents.count), 2 * _MOST_OBJECTS)
-    whole, length = Weights([], 0, 0, 0), max(affordable // _BLOCKS, 1)
+    whole, length = Weights([], 0, 0, 0, 0), max(affordable // _BLOCKS, 1)
     for block in range(_BLOCKS):
         start = (contents.count - length) * (2 * block + 1) // (2 * _BLOCKS)
         # The first of a run are too light, for what they share with the items before them.
@@ -211,7 +210,7 @@ def _sum(members: List[Holding]) -> Holding:
         mirrored=sum(each.mirrored for each in members),
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
-        own_item=min(each.own_item for each in members),
+        shareable=min(each.shareable for each in members),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),
         makers=min(sum(each.makers for each in members), threading.active_count() - 1),

@@ -8,7 +8,8 @@ import sys
 from typing import Any, Dict, List, NamedTuple, Sequence, Set
 
 from leakcheck.worker.buffers import tensor_pool, weights
-from leakcheck.worker.buffers.weights import EXACT, WITH_SUBCLASSES, Weight
+from leakcheck.worker.buffers.storages import Storages
+from leakcheck.worker.buffers.weights import EXACT, WITH_SUBCLASSES
 from leakcheck.worker.kinds import ByType
 
 Item = Sequence[Any]  # one entry for each reference that the container has to a part of the item
@@ -21,6 +22,7 @@ class Weights(NamedTuple):
     doubt: int  # bytes by which their sum may be wrong
     pooled: int  # bytes of their sum that are in TensorFlow's pool
     mirrored: int  # bytes of their sum that are in the heap, and that `device` counts too
+    shareable: int  # the least of their sum whose data native code may share with other tensors
 
 
 class Scales:
@@ -32,8 +34,7 @@ class Scales:
     def __init__(self, others: int = 0) -> None:
         self.objects = 0  # looked at so far
         self._met: Dict[int, int] = {}
-        self._views: Dict[int, int] = {}  # met so far, by their base
-        self._others = others
+        self._storages = Storages(others)
         self._counted: Set[int] = set()
         self._weigher = ByType(WITH_SUBCLASSES)
         fresh = object()
@@ -45,7 +46,7 @@ class Scales:
         It stops after `most_objects`, and an item that it has not finished is left too light.
         """
         met, counted, sizes = self._met, self._counted, []
-        doubt = pooled = mirrored = 0
+        doubt = pooled = mirrored = shareable = 0
         last = self.objects + most_objects
         items.reverse()
         while items and self.objects < last:
@@ -60,11 +61,14 @@ class Scales:
                     kind = type(thing)
                     weigher = EXACT.get(id(kind)) or self._weigher(kind) or weights.instance
                     weight = weigher(thing)
-                    if weigher is weights.torch_tensor:
-                        weight = self._with_base(thing, weight)
                     size, doubt = size + weight[0], doubt + weight[1]
                     pending += weight[2]
-                    if weigher is weights.jax_array:
+                    if weights.may_share(thing, weigher):
+                        shareable += max(weight[0] - weight[1], 0)
+                    if weigher is weights.torch_tensor:
+                        data, data_doubt = self._storages.freed_with(thing)
+                        size, doubt = size + data, doubt + data_doubt
+                    elif weigher is weights.jax_array:
                         mirrored += weights.jax_data(thing)
                     elif weigher is weights.tensorflow_tensor and weights.is_text(thing):
                         self.objects += _OBJECTS_FOR_TEXT
@@ -73,19 +77,7 @@ class Scales:
                     del weight
             sizes.append(size)
         items.clear()
-        return Weights(sizes, doubt, pooled, mirrored)
-
-    def _with_base(self, tensor: Any, own: Weight) -> Weight:
-        """A view keeps its base in C++. That counts with the last of its views to be met."""
-        views = weights.views_of_base(tensor)
-        if not views:
-            return own
-        key = tensor._base._cdata
-        self._views[key] = self._views.get(key, 0) + 1
-        if self._views[key] != max(views - self._others, 1):
-            return own
-        size, doubt, _ = weights.torch_tensor(tensor._base)
-        return own[0] + size, own[1] + doubt, []
+        return Weights(sizes, doubt, pooled, mirrored, shareable)
 
     def _is_pooled(self, thing: Any) -> bool:
         weigher = self._weigher(type(thing))

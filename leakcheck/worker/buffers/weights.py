@@ -1,6 +1,5 @@
 """The bytes of one object, without those that it refers to. A new type is a row."""
 
-import functools
 import gc
 import mmap
 import sys
@@ -19,6 +18,7 @@ _INSTANCE_DOUBT = 48  # room for attributes, which the interpreter does not decl
 _TENSORFLOW_BYTES, _TORCH_BYTES, _LENT_BYTES, _PILLOW_BYTES = 1000, 450, 250, 250
 _NATIVE_DOUBT = 250
 _JAX_BYTES, _JAX_DOUBT = 3100, 1400  # 2 KB for a computed array, and over 4 KB after device_put
+_SHARD_BYTES = 1000  # of JAX's, for each further device
 _CAPSULE_BYTES = 2200  # it may own nothing but the data, or all of JAX's records
 _VIEW_BYTES = 700  # of PyTorch's, which records how it was cut
 _INLINE_TEXT, _TEXT_HEADER = 22, 24  # a longer tstring is a block of its own (ctstring_internal.h)
@@ -31,14 +31,14 @@ def chunk(size: int) -> int:
     return max((size + 8 + 15) // 16 * 16, 32)
 
 
-def _block(size: int) -> Tuple[int, int]:
+def block(size: int) -> Tuple[int, int]:
     if size >= _MAPPED_BYTES:
         return chunk(size) + mmap.PAGESIZE // 2, mmap.PAGESIZE // 2
     return chunk(size), _OBJECT_DOUBT
 
 
 def _plain(thing: Any) -> Weight:
-    size, doubt = _block(sys.getsizeof(thing))
+    size, doubt = block(sys.getsizeof(thing))
     return size, doubt, gc.get_referents(thing)
 
 
@@ -58,7 +58,7 @@ def instance(thing: Any) -> Weight:
     """Of any other type. A `__sizeof__` that is written in Python is not called."""
     kind, parts = type(thing), gc.get_referents(thing)
     sizeof = next(vars(base)["__sizeof__"] for base in kind.__mro__ if _sizes_itself(base))
-    size, doubt = _block(sizeof(thing) + 16 * gc.is_tracked(thing))
+    size, doubt = block(sizeof(thing) + 16 * gc.is_tracked(thing))
     if kind.__flags__ & _HEAP_TYPE and kind.__dictoffset__:
         return size + 16 + chunk(8 * len(parts)), doubt + _INSTANCE_DOUBT, parts
     return size, doubt, parts
@@ -74,14 +74,14 @@ def array(thing: Any) -> Weight:
     size = chunk(ndarray.__basicsize__) + chunk(16 * ndarray.ndim.__get__(thing))
     doubt, parts = _OBJECT_DOUBT, [] if base is None else [base]
     if base is None:
-        payload, doubt = _block(data)
+        payload, doubt = block(data)
         size += payload
         if ndarray.dtype.__get__(thing).kind == "O":
             parts += ndarray.flat.__get__(thing)
     elif is_lent(thing):
         return _native(data, size + _LENT_BYTES)
-    elif type_name(type(base)) == "PyCapsule":
-        payload, doubt = _block(data)
+    elif _is_in_capsule(thing):
+        payload, doubt = block(data)
         return size + payload + _CAPSULE_BYTES, doubt + _CAPSULE_BYTES, []
     return size, doubt, parts
 
@@ -92,8 +92,21 @@ def is_lent(thing: Any) -> bool:
     return bool(type_name(type(base)) == "tensorflow_wrapper")
 
 
+def _is_in_capsule(thing: Any) -> bool:
+    """As that of `jax.device_get` is. One with a name, such as DLPack's, only lends its data."""
+    base = sys.modules["numpy"].ndarray.base.__get__(thing)
+    return bool(type_name(type(base)) == "PyCapsule" and " NULL " in repr(base))
+
+
+def may_share(thing: Any, weigher: Callable[[Any], Weight]) -> bool:
+    """Whether its data may be another's too, with no count of references to show it."""
+    if weigher is array:
+        return is_lent(thing) or _is_in_capsule(thing)
+    return weigher in (tensorflow_tensor, jax_array)
+
+
 def _native(data: int, records: int) -> Weight:
-    size, doubt = _block(data)
+    size, doubt = block(data)
     return size + records, doubt + _NATIVE_DOUBT, []
 
 
@@ -122,29 +135,9 @@ def _text_tensor(thing: Any) -> Weight:
 
 
 def torch_tensor(thing: Any) -> Weight:
+    """Without its data, which `Storages` finds."""
     plain = type(thing) is sys.modules["torch"].Tensor  # a subclass may intercept every call
-    if plain and thing._base is not None:
-        return _native(0, _VIEW_BYTES)
-    is_in_ram = plain and thing.device.type == "cpu"
-    return _native(thing.numel() * thing.element_size() if is_in_ram else 0, _TORCH_BYTES)
-
-
-def views_of_base(thing: Any) -> int:
-    """How many views keep this tensor's base. 0 if it has none, or if Python keeps that too."""
-    if type(thing) is not sys.modules["torch"].Tensor or not hasattr(thing, "_use_count"):
-        return 0
-    if thing._base is None or sys.getrefcount(thing._base) > _references_to_a_base():
-        return 0
-    return int(thing._base._use_count()) - 1
-
-
-@functools.lru_cache(maxsize=None)
-def _references_to_a_base() -> int:
-    """With nothing but a view to keep it. That differs from one release to another."""
-    torch = sys.modules["torch"]
-    with torch.inference_mode(False):
-        view = torch.empty(1, device="cpu").unsqueeze(0)
-    return sys.getrefcount(view._base)
+    return _native(0, _VIEW_BYTES if plain and thing._base is not None else _TORCH_BYTES)
 
 
 def jax_data(thing: Any) -> int:
@@ -153,8 +146,10 @@ def jax_data(thing: Any) -> int:
 
 
 def jax_array(thing: Any) -> Weight:
-    size, doubt = _block(jax_data(thing))
-    return size + _JAX_BYTES, doubt + _JAX_DOUBT, []
+    size, doubt = block(thing.on_device_size_in_bytes() if jax_data(thing) else 0)  # with replicas
+    # Its sharding would cache the answer, and so grow.
+    shards = 1 if thing.is_deleted() else len(thing.devices())
+    return size + _JAX_BYTES + (shards - 1) * _SHARD_BYTES, doubt + shards * _JAX_DOUBT, []
 
 
 def _pillow_image(thing: Any) -> Weight:
