@@ -172,13 +172,13 @@ class Buffers:
                 yield name, net
 
     def _counted_twice(self) -> float:
-        """Bytes an iteration that a bounded holder seems to own, and one with no limit as well.
+        """Bytes an iteration that bounded holders seem to own, but one with no limit has taken.
 
         Two tensors can share their data in native code, where no references are counted. The
         holders then claim more than has grown, and the one with no limit will keep it.
         """
-        claimed = sum(h.shareable_rate for h in self.holders if h.last.capacity is None)
-        shareable = sum(holder.shareable_rate for holder in self._bounded)
+        claimed = sum(holder.own_rate for holder in self.holders)
+        shareable = sum(holder.rate("shareable") for holder in self._bounded)
         excused = sum(holder.rate() for holder in self._bounded if holder.last.keeps == OBJECTS)
         steps = self.raw.last.iteration - self.raw.sample_at(self._middle).iteration
         rest = self._rise_since(self._middle) / max(steps, 1) - excused

@@ -58,11 +58,11 @@ class Holder:
         return has_changed and is_within and not self.has_growing_items
 
     @property
-    def shareable_rate(self) -> float:
-        """Bytes an iteration that it steadily gains or hands on, and that may not be its alone."""
+    def own_rate(self) -> float:
+        """Bytes an iteration that one with no limit steadily takes, or hands on to another."""
         items = self.rate("count")
         is_steady = items < 0 or _keeps_rising(self._series("count"))
-        return items * float(self._series("shareable").min()) if is_steady else 0.0
+        return items * float(self._series("own_item").min()) if is_steady else 0.0
 
     def _multiplies(self, half: int) -> bool:
         """Buffers that each have a limit have none together, if there are ever more of them."""

@@ -63,6 +63,10 @@ def test_torch_untracked_rows(leak, torch):
 def test_torch_copies(leak, torch):
     replay_of(leak, lambda: copy.deepcopy(torch.tensor(floats())))
 
+def test_torch_aliases_and_copies(leak, torch):
+    rows = iter(np.ones((5000, SIZE // 4), np.float32))
+    replay_of(leak, lambda: torch.from_numpy(next(rows))[None], lambda view: [floats()])
+
 def test_torch_views_of_a_dataset(leak, torch):
     rows = iter(range(5000))
     dataset = torch.ones(5000, SIZE // 4)
@@ -137,7 +141,7 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     [
         *("jax_kept_too", "jax_leak_beside", "torch_views_of_a_dataset"),
         *("torch_base_kept_too", "torch_detached_kept_too", "torch_array_kept_too"),
-        "tensorflow_reshaped_kept_too",
+        *("torch_aliases_and_copies", "tensorflow_reshaped_kept_too"),
     ],
 )
 def test_what_a_list_keeps_is_a_leak_at_its_own_rate(entry, name):

@@ -30,7 +30,8 @@ class Holding(NamedTuple):
     obstacle: Optional[str] = None
     makers: int = 0  # threads that may each be making an item for it
     mirrored: float = 0.0  # those of its bytes that are in the heap, and that `device` counts too
-    shareable: float = 0.0  # of an item's bytes, those that native code may share unseen
+    shareable: float = 0.0  # those of its bytes that native code may share unseen
+    own_item: float = 0.0  # without a limit: the least that a new item takes for itself alone
 
 
 def identity(holding: Holding) -> object:

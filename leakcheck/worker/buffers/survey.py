@@ -144,9 +144,10 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
     count, capacity = contents.count, contents.capacity
     if capacity is None:
         weights, own = _latest(contents, others=1), _latest(contents, others=0)
+        own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
     else:
-        weights = own = _sample(contents, scales)
-    sizes, doubt, pooled, mirrored, _ = weights
+        weights, own_item = _sample(contents, scales), 0.0
+    sizes, doubt, pooled, mirrored, shareable = weights
     weighed = max(len(sizes), 1)
     item = sum(sizes) / weighed
     # From the differences between neighbours, which a trend in their size leaves small.
@@ -163,7 +164,8 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
         largest=max(sizes, default=0),
         makers=contents.makers,
         mirrored=count * mirrored / weighed,
-        shareable=own.shareable / max(len(own.sizes), 1),
+        shareable=count * shareable / weighed,
+        own_item=own_item,
     )
 
 
@@ -210,7 +212,8 @@ def _sum(members: List[Holding]) -> Holding:
         mirrored=sum(each.mirrored for each in members),
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
-        shareable=min(each.shareable for each in members),
+        shareable=sum(each.shareable for each in members),
+        own_item=min(each.own_item for each in members),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),
         makers=min(sum(each.makers for each in members), threading.active_count() - 1),

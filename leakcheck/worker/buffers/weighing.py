@@ -22,7 +22,7 @@ class Weights(NamedTuple):
     doubt: int  # bytes by which their sum may be wrong
     pooled: int  # bytes of their sum that are in TensorFlow's pool
     mirrored: int  # bytes of their sum that are in the heap, and that `device` counts too
-    shareable: int  # the least of their sum whose data native code may share with other tensors
+    shareable: int  # bytes of their sum that native code may share with other tensors
 
 
 class Scales:
@@ -64,10 +64,11 @@ class Scales:
                     size, doubt = size + weight[0], doubt + weight[1]
                     pending += weight[2]
                     if weights.may_share(thing, weigher):
-                        shareable += max(weight[0] - weight[1], 0)
+                        shareable += weight[0]
                     if weigher is weights.torch_tensor:
                         data, data_doubt = self._storages.freed_with(thing)
                         size, doubt = size + data, doubt + data_doubt
+                        shareable += data  # `from_numpy` hides its array
                     elif weigher is weights.jax_array:
                         mirrored += weights.jax_data(thing)
                     elif weigher is weights.tensorflow_tensor and weights.is_text(thing):
