@@ -102,6 +102,14 @@ def test_tensorflow_reshaped_kept_too(leak):
     tf = pytest.importorskip("tensorflow")
     replay_of(leak, lambda: tf.constant(floats()), lambda tensor: [tf.expand_dims(tensor, 0)])
 
+def test_tensorflow_episode_of_twins(leak):
+    tf, episode = pytest.importorskip("tensorflow"), []
+    def note(tensor):
+        del episode[: 330 * (len(episode) == 340)]
+        episode.append(tf.expand_dims(tensor, 0))
+        return []
+    replay_of(leak, lambda: tf.constant(floats()), note)
+
 def test_tensorflow_text(leak):
     tf = pytest.importorskip("tensorflow")
     replay_of(leak, lambda: tf.constant([bytes(SIZE // 8)] * 8))
@@ -149,6 +157,10 @@ def test_what_a_list_keeps_is_a_leak_at_its_own_rate(entry, name):
     assert found["verdict"] == "leak"
     assert 39_000 < found["slope"] < 45_000
     assert "`kept`, a list, gains 1 item a step" in found["message"]
+
+
+def test_a_list_of_twins_that_is_emptied_is_not_charged_for_their_data(entry):
+    assert entry("tensorflow_episode_of_twins")["verdict"] == "bounded"
 
 
 def test_one_view_that_is_kept_loses_its_whole_base(entry):
