@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 IMPORTS = "import os, sys, time\nimport pytest\n"
 # Installed only for the tests that ask for them.
@@ -46,6 +47,12 @@ class Finished:
         found = [entry for entry in self.entries if entry["id"].endswith(f"::{name}")]
         assert len(found) == 1, self.output
         return found[0]
+
+    def unless_skipped(self, name):
+        """The same, but skips the test if the scenario lacked its library."""
+        if self[name]["outcome"] == "skipped":
+            pytest.skip(f"the library of {name} is missing")
+        return self[name]
 
     def section(self, name):
         """What the terminal shows for one failed test."""

@@ -151,7 +151,8 @@ class Buffers:
                 held["outside"] += whole if keeps == MAPPED_PAGES else pooled
             if keeps not in (MAPPED_PAGES, HEAP_PAGES):
                 held["heap"] += whole - pooled
-        twice = self._counted_twice() * np.array([sample.iteration for sample in samples], float)
+        iterations = np.array([sample.iteration for sample in samples], float)
+        twice = self._counted_twice() * iterations
         held["rss"], held["heap"] = held["rss"] - twice, held["heap"] - twice
         fills_the_pool = any(h.last.pooled and h.last.keeps != IN_FLIGHT for h in self._bounded)
         if fills_the_pool and "outside" in read:
@@ -161,7 +162,7 @@ class Buffers:
         since = samples.index(self._surveyed[0])
         nets = {name: y - held[name] + held[name][0] for name, y in read.items()}
         if most := sum(holder.teeth for holder in self._bounded):
-            x = np.array([sample.iteration - self.raw.settings.warmup for sample in samples], float)
+            x = iterations - self.raw.settings.warmup
             for name in nets.keys() & {"rss", "heap"}:
                 net = nets[name]
                 net[since:] = work_in_progress.without_teeth(x[since:], net[since:], most)

@@ -61,7 +61,7 @@ class Holder:
     def own_rate(self) -> float:
         """Bytes an iteration that one with no limit steadily takes, or hands on to another."""
         items, counts = self.rate("count"), self._series("count")
-        is_never_emptied = (np.diff(counts) >= 0).all()  # as the list of one episode is
+        is_never_emptied = (np.diff(counts) >= 0).all()  # unlike the list of one episode
         is_steady = items < 0 or (_keeps_rising(counts) and is_never_emptied)
         return items * float(self._series("own_item").min()) if is_steady else 0.0
 

@@ -119,13 +119,7 @@ def test_tensorflow_text(leak):
 @pytest.fixture(scope="module")
 def entry(shared_project):
     run = shared_project.write(SCENARIOS).run(CUDA_VISIBLE_DEVICES="-1")
-
-    def of(name):
-        if run[f"test_{name}"]["outcome"] == "skipped":
-            pytest.skip(f"the library of {name} is missing")
-        return run[f"test_{name}"]
-
-    return of
+    return lambda name: run.unless_skipped(f"test_{name}")
 
 
 @pytest.mark.parametrize(

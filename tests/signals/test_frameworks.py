@@ -68,13 +68,7 @@ def test_sharing_a_gpu(leak):
 @pytest.fixture(scope="module")
 def entry(shared_project):
     run = shared_project.write(SCENARIOS).run("-rs", CUDA_VISIBLE_DEVICES="-1")
-
-    def of(name):
-        if run[name]["outcome"] == "skipped":
-            pytest.skip(f"the library of {name} is missing")
-        return run[name]
-
-    return of
+    return run.unless_skipped
 
 
 @pytest.mark.parametrize("library", ["tensorflow", "jax"])

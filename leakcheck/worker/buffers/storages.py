@@ -35,9 +35,8 @@ class Storages:
         skipped = tensor.storage_offset() * tensor.element_size()
         size = skipped + tensor.numel() * tensor.element_size()
         if _users_of_storage(tensor) > users:
-            storage = (
-                tensor.untyped_storage()
-            )  # only now, since this object stays, as one more user
+            # Only now, since this object stays, as one more user.
+            storage = tensor.untyped_storage()
             if not self._are_last(storage._cdata, users, _users_of_storage(tensor) - 1):
                 return 0, 0
             size = storage.nbytes()

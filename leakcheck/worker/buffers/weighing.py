@@ -73,14 +73,14 @@ class Scales:
                         mirrored += weights.jax_data(thing)
                     elif weigher is weights.tensorflow_tensor and weights.is_text(thing):
                         self.objects += _OBJECTS_FOR_TEXT
-                    elif weight[0] >= tensor_pool.LEAST_BYTES and self._is_pooled(thing):
+                    elif weight[0] >= tensor_pool.LEAST_BYTES and _is_pooled(thing, weigher):
                         pooled += weight[0]
                     del weight
             sizes.append(size)
         items.clear()
         return Weights(sizes, doubt, pooled, mirrored, shareable)
 
-    def _is_pooled(self, thing: Any) -> bool:
-        weigher = self._weigher(type(thing))
-        is_lent = weigher is weights.array and weights.is_lent(thing)
-        return (is_lent or weigher is weights.tensorflow_tensor) and tensor_pool.is_in_use()
+
+def _is_pooled(thing: Any, weigher: object) -> bool:
+    is_lent = weigher is weights.array and weights.is_lent(thing)
+    return (is_lent or weigher is weights.tensorflow_tensor) and tensor_pool.is_in_use()
