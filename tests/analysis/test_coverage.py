@@ -9,6 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from simulation import level, noisy, simulate
 
+from leakcheck.analysis.disturbance import Backlog
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.model import Budget, Sample
+
 PASSES = ("flat", "bounded")
 few = settings(max_examples=20)
 slow_steps = st.sampled_from([0.02, 0.05, 0.2])
@@ -186,6 +190,15 @@ def test_a_task_that_has_begun_is_no_backlog(seed):
 )
 def test_a_backlog_is_a_leak_whatever_work_it_takes(work):
     assert simulate(step=0.02, backlog=lambda steps: 16_000 * steps, work=work)[0].verdict == "leak"
+
+
+def test_a_backlog_is_found_when_each_wait_ends_before_it_is_gone():
+    backlog, samples = Backlog(), []
+    for at in (0, 10, 20, 60):  # the last stride is the trial
+        values, drained = {"heap": 1e6 * at}, 1e6 * (at > 0)
+        samples.append(Sample(at, at / 5, at / 5, values, drained=drained, drain_seconds=0.25))
+        backlog.note(Evidence(samples, Budget()))
+    assert not backlog.waits
 
 
 def test_growth_that_a_thaw_frees_was_a_warm_up():

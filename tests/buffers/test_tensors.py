@@ -3,7 +3,7 @@
 import pytest
 
 SCENARIOS = """
-import collections, copy
+import collections, copy, ctypes
 import numpy as np
 
 pytestmark = pytest.mark.leak(iterations=1000)
@@ -110,6 +110,17 @@ def test_tensorflow_episode_of_twins(leak):
         return []
     replay_of(leak, lambda: tf.constant(floats()), note)
 
+def test_leak_beside_lent_rows(leak):
+    rows, libc = iter(np.ones((5000, SIZE // 4), np.float32)), ctypes.CDLL(None)
+    replay_of(leak, lambda: np.from_dlpack(next(rows)), lambda _: [] * bool(libc.malloc(SIZE)))
+
+def test_text_beside_a_graph(leak):
+    tf = pytest.importorskip("tensorflow")
+    prompts = collections.deque([tf.constant("x" * 100)], maxlen=10)
+    traced = tf.function(lambda: replay_of(leak, floats), autograph=False)
+    graph = traced.get_concrete_function().graph
+    assert prompts and not graph.get_operations()
+
 def test_tensorflow_text(leak):
     tf = pytest.importorskip("tensorflow")
     replay_of(leak, lambda: tf.constant([bytes(SIZE // 8)] * 8))
@@ -155,6 +166,16 @@ def test_what_a_list_keeps_is_a_leak_at_its_own_rate(entry, name):
 
 def test_a_list_of_twins_that_is_emptied_is_not_charged_for_their_data(entry):
     assert entry("tensorflow_episode_of_twins")["verdict"] == "bounded"
+
+
+def test_rows_that_dlpack_lends_excuse_no_leak(entry):
+    found = entry("leak_beside_lent_rows")
+    assert (found["verdict"], found["slope"]) == ("leak", pytest.approx(40_500, rel=0.05))
+
+
+def test_weighing_text_adds_nothing_to_the_scenarios_graph(entry):
+    found = entry("text_beside_a_graph")
+    assert (found["verdict"], found["outcome"]) == ("bounded", "passed"), found["message"]
 
 
 def test_one_view_that_is_kept_loses_its_whole_base(entry):

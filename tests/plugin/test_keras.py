@@ -61,9 +61,7 @@ def run(shared_project):
     ],
 )
 def test_a_leak_outside_training_is_stated_by_the_epoch_with_its_part(run, name, part):
-    entry = run[name]
-    if entry["outcome"] == "skipped":
-        pytest.skip(entry["message"])
+    entry = run.unless_skipped(name)
     assert (entry["verdict"], entry["epoch_part"]) == ("leak", part), entry["message"]
     assert entry["epoch_growth"] == pytest.approx(5e6, rel=0.05)
     assert f" {part}, limit" in entry["message"]

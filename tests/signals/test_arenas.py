@@ -19,14 +19,14 @@ def regions():
     space.survey(0, [])
     return len(space.malloc_regions())
 
-def write_header(start, previous, size):
+def write_header(start, previous, size, arena=None):
     at = start + -start % BLOCK
-    (ctypes.c_size_t * 4).from_address(at)[:] = at + 48, previous, size, size
+    (ctypes.c_size_t * 4).from_address(at)[:] = arena or at + 48, previous, size, size
 
-def in_a_mapping(previous, size):
+def in_a_mapping(*header):
     global pages
     pages = mmap.mmap(-1, 2 * BLOCK, flags=mmap.MAP_PRIVATE)
-    write_header(ctypes.addressof(ctypes.c_char.from_buffer(pages)), previous, size)
+    write_header(ctypes.addressof(ctypes.c_char.from_buffer(pages)), *header)
 
 def integers(row):
     global table
@@ -55,6 +55,7 @@ print(regions() - before)
         ("in_the_heap()", 0),
         ("integers([1, 1])", 0),
         ("in_a_mapping(0, 3)", 0),
+        ("in_a_mapping(0, mmap.PAGESIZE, 1)", 0),
         ("in_a_mapping(id(space), mmap.PAGESIZE)", 0),
     ],
 )
