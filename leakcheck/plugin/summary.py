@@ -21,8 +21,8 @@ _JUNIT_PROPERTIES = (
     *("peak", "copies", "iterations"),
 )
 # The JSON file is rewritten after each scenario, for a pytest that is killed, but only for as long
-# as that takes this share of the time.
-_WRITING_SHARE = 0.02
+# as that takes this much processor time. By the clock, one stall would hold back later results.
+_FREE_WRITING_SECONDS, _WRITING_SHARE = 1.0, 0.02
 _COLOURS = {"failed": "red", "error": "red", "interrupted": "red", "skipped": "yellow"}
 
 
@@ -32,7 +32,7 @@ class Summary:
         self._configuration = configuration
         self._is_xdist_worker = hasattr(config, "workerinput")
         self._json = None if self._is_xdist_worker else configuration.output_path("json")
-        self._next_write = 0.0
+        self._next_write = time.monotonic() - _FREE_WRITING_SECONDS / _WRITING_SHARE
         self._write_error: str | None = None
         self._results: dict[str, Result] = {}
         self._places: dict[str, int] = {}
@@ -136,13 +136,13 @@ class Summary:
     def _write_json(self) -> None:
         if self._json is None:
             return
-        began = time.monotonic()
+        began = time.thread_time()
         try:
             files.write_atomically(self._json, json_file.render(self.results))
             self._write_error = None
         except OSError as error:
             self._write_error = f"leakcheck could not write {self._json}: {error}"
-        self._next_write = began + (time.monotonic() - began) / _WRITING_SHARE
+        self._next_write += (time.thread_time() - began) / _WRITING_SHARE
 
     def _warn(self, item: pytest.Item, result: Result) -> None:
         """A verdict that passes stays a pass under `-W error`, so the warning is never raised."""

@@ -52,6 +52,19 @@ def test_a_killed_run_keeps_the_scenarios_that_ended(project):
     assert run["test_endless"]["outcome"] == "interrupted"
 
 
+def test_a_slow_disk_does_not_cost_a_killed_run_its_results(project):
+    slow_disk = """
+        def stall(event, arguments):
+            if event == "os.rename" and str(arguments[1]).endswith("results.json"):
+                time.sleep(0.5)
+
+        sys.addaudithook(stall)
+    """
+    run = interrupted(project.write(slow_disk, "conftest.py"), signal.SIGKILL)
+    assert run["test_first"]["verdict"] == "within_budget"
+    assert run["test_endless"]["outcome"] == "interrupted"
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_xdist_run_leaves_nothing(project, number):
     assert interrupted(project, number, "-n", "2").status != 0
