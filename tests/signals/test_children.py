@@ -40,8 +40,9 @@ FORK = multiprocessing.get_context("fork")
 @pytest.mark.parametrize("task", ["keep", "drop"])
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_pool(leak, method, task):
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])  # `perf record` passes one on
     with multiprocessing.get_context(method).Pool(1) as pool:
-        assert pool.apply(tasks.describe) == (1, set(), True)
+        assert pool.apply(tasks.describe) == (1, blocked, True)
         for _ in leak.loop():
             pool.apply(getattr(tasks, task), (167,))
 
