@@ -222,11 +222,12 @@ class Handlers:
 
 
 class Progress:
-    """Two words of shared memory, so that a loop is watched and interrupted without a message."""
+    """Words of shared memory, so that a loop is watched and interrupted without a message."""
 
     BEGUN = 0  # iterations begun, written by the worker
     INTERRUPT = 1  # set by the supervisor to get a sample after the current iteration
-    _BYTES = 16
+    IMPORTER = 2  # under `leakcheck run`: the pid of a process that is inside an import, or 0
+    _BYTES = 24
 
     def __init__(self, path: str) -> None:
         with open(path, "a+b") as file:

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
+
 from leakcheck.analysis.timeline import FIRST_INTERVAL
 from leakcheck.protocol import Channel, ChannelClosedError, Progress, ProtocolError
 from leakcheck.result import Result
@@ -84,7 +86,7 @@ class _Supervision:
         policy: Policy,
     ) -> None:
         self._name, self._process, self._listener, self._terms = name, process, listener, terms
-        self._tree = tree
+        self._tree, self._cells = tree, progress.cells
         self._watcher = Watcher(self._tree)
         settings = Settings(
             max_slope=terms.max_slope,
@@ -174,12 +176,19 @@ class _Supervision:
         if monitor.to_end:
             is_late = watcher.seconds >= (terms.max_seconds or math.inf)
         else:  # with no loop in sight, it is judged from outside
+            importer = self._cells[Progress.IMPORTER]  # first, since its end moves `begun`
+            is_importing = importer and psutil.pid_exists(importer)
             if self._loop_began is None and monitor.guard.begun != self._imports:
                 self._imports, self._imported = monitor.guard.begun, watcher.seconds
-            started = max(self._imported, watcher.last_import, terms.warmup or 0)
-            quiet = watcher.seconds - max(self._heard, started)
-            is_late = quiet >= max(terms.max_seconds or Settings.timeout, self._patience)
+            quiet = watcher.seconds - max(self._heard, self._started)
+            patience = Settings.timeout if is_importing else self._patience
+            is_late = quiet >= max(terms.max_seconds or Settings.timeout, patience)
         return Ending.OUT_OF_TIME if is_late else None
+
+    @property
+    def _started(self) -> float:
+        """When the program was last seen to be starting."""
+        return max(self._imported, self._watcher.last_import, self._terms.warmup or 0)
 
     def _stop(self) -> None:
         """Between two iterations if it comes to one, and then gives it time to clean up."""
@@ -199,6 +208,8 @@ class _Supervision:
         monitor, terms = self._monitor, self._terms
         result = monitor.result()
         if result.loop is None:
+            if ending is Ending.OUT_OF_TIME and not monitor.to_end:
+                terms = replace(terms, warmup=self._started)
             outside = self._watcher.result(self._name, terms, ending)
             outside.notes.insert(0, NO_LOOP)
             return replace(outside, environment=result.environment)

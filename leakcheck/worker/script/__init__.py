@@ -17,6 +17,7 @@ from leakcheck.worker import children
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.preload import ImportGate
 from leakcheck.worker.script.follower import Follower, Stop
+from leakcheck.worker.script.imports import ImportSign
 from leakcheck.worker.script.messages import ProgramStart
 from leakcheck.worker.script.rewriting import Rewriter
 
@@ -38,6 +39,7 @@ def main(request: ProgramStart) -> None:
         _forget_modules_that_hide(sys.path[0])
     _hide_our_frames()
     follower = Follower(leak, target, request["loop"], request["warmup"])
+    sys.meta_path.insert(0, ImportSign(leak._progress, follower.note_import))
     _execute(follower, target, is_module, request["arguments"])
 
 
