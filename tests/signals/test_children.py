@@ -1,6 +1,7 @@
 """The heap of each Python child is counted, and the child notices nothing."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -40,7 +41,7 @@ FORK = multiprocessing.get_context("fork")
 @pytest.mark.parametrize("task", ["keep", "drop"])
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_pool(leak, method, task):
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [])  # `perf record` passes one on
+    blocked = set(map(int, os.environ["BLOCKED_SIGNALS"].split()))
     with multiprocessing.get_context(method).Pool(1) as pool:
         assert pool.apply(tasks.describe) == (1, blocked, True)
         for _ in leak.loop():
@@ -98,7 +99,9 @@ def test_a_fork_counts_what_it_copies_and_not_what_it_shares(leak):
 
 @pytest.fixture(scope="module")
 def run(shared_project):
-    return shared_project.write(TASKS, "tasks.py").write(SCENARIOS).run()
+    inherited = signal.pthread_sigmask(signal.SIG_BLOCK, [])  # `perf record` passes one on
+    blocked = " ".join(str(int(number)) for number in inherited)
+    return shared_project.write(TASKS, "tasks.py").write(SCENARIOS).run(BLOCKED_SIGNALS=blocked)
 
 
 @pytest.mark.parametrize("name", [*(f"test_pool[{m}-%s]" for m in METHODS), "test_holes[%s]"])
