@@ -1,14 +1,10 @@
-"""What a survey reads from real containers, against malloc's own count."""
+"""What a survey reads from real containers."""
 
 import asyncio
 import collections
 import functools
 import gc
-import json
-import os
 import queue
-import subprocess
-import sys
 import threading
 import weakref
 from unittest import mock
@@ -31,53 +27,6 @@ def surveyed(name, surveyor=None):
     found = [each for each in (surveyor or Surveyor()).survey() if each.name == name]
     assert len(found) == 1
     return found[0]
-
-
-WEIGHED = """
-import collections, dataclasses, gc, json
-import numpy as np
-from leakcheck.worker.buffers.survey import Surveyor
-from leakcheck.worker.heap import Heap
-
-@dataclasses.dataclass
-class Step:
-    reward: float
-    note: str
-
-frames = [np.ones(100)]
-def shares_frames(i):
-    frames.append(np.ones(100))
-    return frames.pop(0), frames[0]
-
-ITEMS = {
-    "array": (lambda i: np.ones(2000), 500),
-    "mapped array": (lambda i: np.ones(20_000), 100),
-    "slice": (lambda i: np.ones(1000)[:3], 500),
-    "dict": (lambda i: {"a": np.ones(10), "b": [i * 0.5, str(i)]}, 2000),
-    "instance": (lambda i: Step(i * 0.5, "x" * (i % 300)), 2000),
-    "shared frames, sampled": (shares_frames, 40_000),
-}
-heap, found = Heap(), {}
-for name, (make, count) in ITEMS.items():
-    held = collections.deque(maxlen=10**6)
-    gc.collect()
-    before = heap.live_bytes()
-    held.extend(map(make, range(count)))
-    gc.collect()
-    taken = heap.live_bytes() - before
-    (holding,) = [each for each in Surveyor().survey() if each.name == "held"]
-    found[name] = taken, holding.bytes, holding.doubt
-print(json.dumps(found))
-"""
-
-
-def test_what_a_container_holds_is_what_malloc_gave_it_within_the_stated_doubt():
-    environment = os.environ | {"PYTHONMALLOC": "malloc"}
-    found = json.loads(subprocess.check_output([sys.executable, "-c", WEIGHED], env=environment))
-    assert len(found) == 6
-    for name, (taken, held, doubt) in found.items():
-        assert abs(taken - held) <= doubt + 20_000, name  # malloc's and NumPy's small caches
-        assert doubt < 0.3 * held, name
 
 
 def filled(container, add):

@@ -169,7 +169,7 @@ def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holdin
 
 def _latest(contents: Contents, others: int) -> Weights:
     items = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
-    return Scales(others).weigh(items, _MOST_OBJECTS // _MOST_UNLIMITED)
+    return Scales(others, slices_pin=True).weigh(items, _MOST_OBJECTS // _MOST_UNLIMITED)
 
 
 def _sample(contents: Contents, scales: Scales) -> Weights:

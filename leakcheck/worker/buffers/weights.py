@@ -2,6 +2,7 @@
 
 import gc
 import mmap
+import re
 import sys
 import types
 from typing import Any, Callable, Dict, List, Tuple
@@ -23,7 +24,9 @@ _CAPSULE_BYTES = 2200  # it may own nothing but the data, or all of JAX's record
 _VIEW_BYTES = 700  # of PyTorch's, which records how it was cut
 _INLINE_TEXT, _TEXT_HEADER = 22, 24  # a longer tstring is a block of its own (ctstring_internal.h)
 _TEXT_PADDING = 24  # on average: its terminator, rounding up to 16, and malloc's header
+_TIME_UNIT_BYTES = 40  # PyArray_DatetimeDTypeMetaData in ndarraytypes.h
 _HEAP_TYPE = 1 << 9
+_OWNING_CAPSULE = re.compile(' NULL |"arrow::')  # by its name, or its lack of one
 
 
 def chunk(size: int) -> int:
@@ -55,13 +58,18 @@ def _dict(thing: Any) -> Weight:
 
 
 def instance(thing: Any) -> Weight:
-    """Of any other type. A `__sizeof__` that is written in Python is not called."""
+    """Of any other type."""
     kind, parts = type(thing), gc.get_referents(thing)
-    sizeof = next(vars(base)["__sizeof__"] for base in kind.__mro__ if _sizes_itself(base))
-    size, doubt = block(sizeof(thing) + 16 * gc.is_tracked(thing))
+    size, doubt = block(own_bytes(thing) + 16 * gc.is_tracked(thing))
     if kind.__flags__ & _HEAP_TYPE and kind.__dictoffset__:
         return size + 16 + chunk(8 * len(parts)), doubt + _INSTANCE_DOUBT, parts
     return size, doubt, parts
+
+
+def own_bytes(thing: Any) -> int:
+    """A `__sizeof__` that is written in Python is not called."""
+    bases = type(thing).__mro__
+    return int(next(vars(base)["__sizeof__"] for base in bases if _sizes_itself(base))(thing))
 
 
 def _sizes_itself(kind: type) -> bool:
@@ -69,6 +77,26 @@ def _sizes_itself(kind: type) -> bool:
 
 
 def array(thing: Any) -> Weight:
+    ndarray, (size, doubt, parts) = sys.modules["numpy"].ndarray, _array_with_data(thing)
+    dtype = ndarray.dtype.__get__(thing)
+    if not dtype.isbuiltin:  # that of text or of records may be made anew for each array
+        parts.append(dtype)
+    if type(thing) is ndarray:
+        return size, doubt, parts
+    # A masked array keeps its mask as an attribute.
+    return size + _INSTANCE_DOUBT, doubt + _INSTANCE_DOUBT, parts + gc.get_referents(thing)
+
+
+def _dtype(thing: Any) -> Weight:
+    size, doubt, parts = instance(thing)
+    if thing.kind in "mM":
+        size += chunk(_TIME_UNIT_BYTES)
+    elif thing.names is not None:
+        parts += [thing.names, *gc.get_referents(thing.fields)]
+    return size, doubt, parts
+
+
+def _array_with_data(thing: Any) -> Weight:
     ndarray = sys.modules["numpy"].ndarray
     base, data = ndarray.base.__get__(thing), ndarray.nbytes.__get__(thing)
     size = chunk(ndarray.__basicsize__) + chunk(16 * ndarray.ndim.__get__(thing))
@@ -93,9 +121,9 @@ def is_lent(thing: Any) -> bool:
 
 
 def _is_in_capsule(thing: Any) -> bool:
-    """As that of `jax.device_get` is. One with a name, such as DLPack's, only lends its data."""
+    """As those of `jax.device_get` and Arrow are. Any other, such as DLPack's, only lends data."""
     base = sys.modules["numpy"].ndarray.base.__get__(thing)
-    return bool(type_name(type(base)) == "PyCapsule" and " NULL " in repr(base))
+    return bool(type_name(type(base)) == "PyCapsule" and _OWNING_CAPSULE.search(repr(base)))
 
 
 def may_share(thing: Any, weigher: Callable[[Any], Weight]) -> bool:
@@ -152,6 +180,11 @@ def jax_array(thing: Any) -> Weight:
     return size + _JAX_BYTES + (shards - 1) * _SHARD_BYTES, doubt + shards * _JAX_DOUBT, []
 
 
+def arrow_columns(thing: Any) -> Weight:
+    """Without its arrays, which `Columns` finds."""
+    return instance(thing)
+
+
 def _pillow_image(thing: Any) -> Weight:
     size, doubt, parts = instance(thing)
     own = attributes(thing)
@@ -172,8 +205,13 @@ EXACT: Dict[int, Callable[[Any], Weight]] = {
 }
 WITH_SUBCLASSES: Dict[str, Callable[[Any], Weight]] = {
     "numpy.ndarray": array,
+    "numpy.dtype": _dtype,
     "tensorflow._EagerTensorBase": tensorflow_tensor,
     "torch.Tensor": torch_tensor,
     "jaxlib.ArrayImpl": jax_array,
     "PIL.Image": _pillow_image,
+    **{
+        f"pyarrow.{name}": arrow_columns
+        for name in ("Table", "RecordBatch", "ChunkedArray", "Array")
+    },
 }

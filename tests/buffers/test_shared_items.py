@@ -1,0 +1,89 @@
+"""Filling buffers whose items something else may keep: a cycle, a list, or Arrow's C++."""
+
+import pytest
+
+SCENARIOS = """
+import collections, types
+import numpy as np
+
+pytestmark = pytest.mark.leak(iterations=1000)
+SIZE = 40_000
+
+def replay_of(leak, make, also=lambda item: []):
+    replay, kept = collections.deque(maxlen=5000), []
+    for _ in leak.loop():
+        replay.append(make())
+        kept += also(replay[-1])
+
+def floats():
+    return np.ones(SIZE // 8)
+
+def family():
+    parent = types.SimpleNamespace(state=floats())
+    parent.child = types.SimpleNamespace(parent=parent)
+    return parent
+
+@pytest.fixture
+def table():
+    pa = pytest.importorskip("pyarrow")
+    return lambda: pa.table({"text": ["x" * 396] * 100})
+
+def test_cycles(leak):
+    replay_of(leak, family)
+
+def test_one_part_of_each_cycle_kept(leak):
+    replay_of(leak, family, lambda parent: [parent.child])
+
+def test_items_linked_both_ways(leak):
+    replay = collections.deque([family()], maxlen=5000)
+    for _ in leak.loop():
+        replay.append(types.SimpleNamespace(state=floats(), before=replay[-1]))
+        replay[-2].after = replay[-1]
+
+def test_tables(leak, table):
+    replay_of(leak, table)
+
+def test_frames(leak, table):
+    pytest.importorskip("pandas")
+    replay_of(leak, lambda: table().to_pandas())
+
+def test_a_column_of_each_table_kept(leak, table):
+    replay_of(leak, table, lambda table: [table["text"]])
+
+def test_a_row_of_each_table_kept(leak, table):
+    replay_of(leak, table, lambda table: [table.slice(0, 1)])
+
+def test_leak_beside_a_mapped_file(leak, table, tmp_path):
+    import ctypes, pyarrow as pa
+    with pa.ipc.new_file(tmp_path / "rows", table().schema) as writer:
+        writer.write_table(pa.concat_tables([table()] * 1500))
+    reader, libc = pa.ipc.open_file(pa.memory_map(str(tmp_path / "rows"))), ctypes.CDLL(None)
+    batches = map(reader.get_batch, range(1500))
+    replay_of(leak, batches.__next__, lambda _: [] * bool(libc.malloc(SIZE)))
+"""
+
+
+@pytest.fixture(scope="module")
+def entry(shared_project):
+    run = shared_project.write(SCENARIOS).run()
+    return lambda name: run.unless_skipped(f"test_{name}")
+
+
+@pytest.mark.parametrize("name", ["cycles", "tables", "frames"])
+def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
+    found = entry(name)
+    assert found["verdict"] == "bounded", found["message"]
+    assert found["forecast"]["holder"] == "replay"
+    assert 40_000 < found["forecast"]["filling_rate"] < 48_000  # with the libraries' records
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("one_part_of_each_cycle_kept", "items_linked_both_ways", "leak_beside_a_mapped_file"),
+        *("a_column_of_each_table_kept", "a_row_of_each_table_kept"),
+    ],
+)
+def test_what_outlives_the_buffer_is_a_leak_at_its_own_rate(entry, name):
+    found = entry(name)
+    assert (found["verdict"], found["slope"]) == ("leak", pytest.approx(41_000, rel=0.04))
