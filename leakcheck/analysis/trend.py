@@ -172,8 +172,11 @@ class Trend:
             return self.fit
         start = min(int(np.searchsorted(x, x[-1] / 8)), self.start)
         longer = self._fit_from(start)
-        if abs(longer.slope - self._rate(self.start, -1)) > doubt:
-            start, longer = self.start, self.fit  # the rate has changed since
+        has_changed = abs(longer.slope - self._rate(self.start, -1)) > doubt
+        # Memory that warm-up took and gave back says nothing about the size of a lump.
+        gave_back = np.diff(y[start : self.start + 1]).min(initial=0) < -self.rise
+        if has_changed or gave_back:
+            start, longer = self.start, self.fit
         slope = longer.slope if longer.low > 0 else self._rate(start, -1)
         margin = max(longer.margin, lump_margin(x[start:], y[start:]))
         intercept = median(y[start:] - slope * x[start:])

@@ -62,6 +62,13 @@ def test_one_allocation_at_any_time_is_no_leak(step, when, size):
     assert simulate(lambda i: size * (i >= when), step=step)[0].verdict != "leak"
 
 
+def test_memory_that_warm_up_gave_back_does_not_hide_a_staircase():
+    def heap(iteration):
+        return 40_000 * (iteration // 20 + max(iteration - 150, 0) * (iteration < 300))
+
+    assert simulate(heap, iterations=1000)[0].verdict == "leak"
+
+
 @given(steps)
 def test_warm_up_that_dies_away_passes(step):
     assert simulate(lambda i: 100_000 * math.log1p(i / 100), step=step)[0].verdict in PASSES
