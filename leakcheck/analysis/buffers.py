@@ -16,7 +16,7 @@ from leakcheck.analysis.holders import Holder, holders_in
 from leakcheck.analysis.judgement import Judgement, passing_judgement, unsettled_judgement
 from leakcheck.analysis.model import Buffering, Sample, Survey
 from leakcheck.worker.buffers import tensor_pool
-from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES, OBJECTS
+from leakcheck.worker.buffers.holding import HEAP_PAGES, IN_FLIGHT, MAPPED_PAGES, OBJECTS, PASSING
 
 
 def _is_level(evidence: Evidence) -> bool:
@@ -53,6 +53,20 @@ class Buffers:
             if any(each.bytes != holder.last.bytes for each in holder.readings)
             or holder.last.keeps == IN_FLIGHT
             if holder.is_bounded
+        ]
+
+    @cached_property
+    def _feeders(self) -> list[Holder]:
+        """Lists whose items are on their way to a buffer, and so even out the lumps it gains."""
+        fed = [h for h in self._bounded if h.last.keeps == OBJECTS and h.is_filling]
+        emptied = [holder for holder in self.holders if holder.is_emptied]
+        later = [sample for sample in self._surveyed if sample.iteration >= self._middle]
+        if not (fed and emptied and len(later) >= th.FEWEST_READINGS):
+            return []
+        x = np.array([sample.iteration for sample in later], float)
+        lumpy = np.sum([holder.at(later, "bytes") for holder in fed], axis=0)
+        return [
+            h for h in emptied if _scatter(x, lumpy + h.at(later, "bytes")) < _scatter(x, lumpy)
         ]
 
     @cached_property
@@ -141,7 +155,7 @@ class Buffers:
         names = [name for name in names if name not in self.raw.budget.tracked]
         read = {n: np.array([s.values.get(n, 0) for s in samples], float) for n in names}
         held = {name: np.zeros(len(samples)) for name in ("rss", "heap", "outside", "device")}
-        for holder in self._bounded:
+        for holder in self._bounded + self._feeders:
             whole, pooled = holder.at(samples, "bytes"), holder.at(samples, "pooled")
             keeps = holder.last.keeps
             held["device"] += pooled + holder.at(samples, "mirrored")
@@ -267,13 +281,15 @@ class Buffers:
             or holder.iterations[0] > self._surveyed[0].iteration
         ):
             return False
-        most = max(each.bytes for each in holder.readings)
+        # Its items count for nothing until the list that shares them has been seen to drop them.
+        sizes = [max(each.bytes, each.count * each.shared_item) for each in holder.readings]
+        most = max(sizes)
         is_large = most >= th.HOLDER_MATTERS * abs(self._rise_since(self._middle))
         if len(holder.readings) == 1:
             return is_large
         if is_large and holder.iterations[-1] < th.BETWEEN_BURSTS * holder.iterations[0]:
             return True
-        change = max(abs(each.bytes - first.bytes) for each in holder.readings)
+        change = max(abs(size - sizes[0]) for size in sizes)
         return change >= th.HOLDER_MATTERS * abs(self._rise_since(holder.iterations[0]))
 
     def unlimited(self, slope: float) -> list[Holder]:
@@ -281,11 +297,15 @@ class Buffers:
         found = [
             holder
             for holder in self.holders
-            if holder.last.keeps != IN_FLIGHT and holder not in self._bounded
+            if holder.last.keeps not in (IN_FLIGHT, PASSING) and holder not in self._bounded
             if holder.last.capacity is None or holder.has_growing_items
             if holder.rate() >= th.HOLDER_IS_CAUSE * slope > 0 or holder.last.obstacle
         ]
         return sorted(found, key=lambda holder: -holder.rate())
+
+
+def _scatter(x: Array, y: Array) -> float:
+    return float(np.std(y - np.polyval(np.polyfit(x, y, 1), x)))
 
 
 def _unrest(y: Array) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.fit import Array, fit_line
 from leakcheck.analysis.model import Sample
-from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, Holding, identity
+from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, PASSING, Holding, identity
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,12 @@ class Holder:
         is_within = last.fill is not None and last.fill <= 1
         return has_changed and is_within and not self.has_growing_items
 
+    @cached_property
+    def is_emptied(self) -> bool:
+        """Whether it is a passing one that fills and empties, as the list of an episode does."""
+        has_fallen = self.last.keeps == PASSING and (np.diff(self._series("count")) < 0).any()
+        return bool(has_fallen) and not self.has_growing_items
+
     @property
     def own_rate(self) -> float:
         """Bytes an iteration that one with no limit steadily takes, or hands on to another."""
@@ -74,7 +80,7 @@ class Holder:
     def has_growing_items(self) -> bool:
         """Those of a tf.data cache may grow as they like, since none is ever replaced."""
         held = [at for at in range(self._start, len(self.readings)) if self.readings[at].count]
-        if len(held) < th.FEWEST_READINGS or self.last.keeps not in (OBJECTS, IN_FLIGHT):
+        if len(held) < th.FEWEST_READINGS or self.last.keeps not in (OBJECTS, PASSING, IN_FLIGHT):
             return False
         first, last = self.readings[held[0]], self.readings[held[-1]]
         rise = last.item - first.item
@@ -179,7 +185,7 @@ class Holder:
         x = np.array([sample.iteration for sample in samples], float)
         values = [getattr(each, field) for each in self.readings]
         known = np.interp(x, self.iterations, values)
-        if self.last.keeps == IN_FLIGHT:  # nothing is, where a survey did not find it
+        if self.last.keeps in (IN_FLIGHT, PASSING):  # nothing is, where a survey did not find it
             found = set(self.iterations)
             gone = [s.holdings is not None and s.iteration not in found for s in samples]
             return np.where(gone, 0.0, known)

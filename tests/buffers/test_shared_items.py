@@ -3,7 +3,7 @@
 import pytest
 
 SCENARIOS = """
-import collections, types
+import collections, random, types
 import numpy as np
 
 pytestmark = pytest.mark.leak(iterations=1000)
@@ -40,6 +40,75 @@ def test_items_linked_both_ways(leak):
         replay.append(types.SimpleNamespace(state=floats(), before=replay[-1]))
         replay[-2].after = replay[-1]
 
+def transitions(leak):
+    # Each item shares a state with the next.
+    replay, state = collections.deque(maxlen=5000), floats()
+    for step in leak.loop():
+        transition = {"state": state, "next": floats()}
+        state = transition["next"]
+        yield step, replay, transition
+
+def test_sampled_batches(leak):
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        batch = random.sample(replay, min(len(replay), 128))
+        states = tuple(each["state"] for each in batch)
+
+def test_episodes(leak):
+    for step, replay, transition in transitions(leak):
+        episode = [*episode, transition] if step % 150 else [transition]
+        replay.append(transition)
+
+def test_whole_episodes_at_once(leak):
+    episode = []
+    for step, replay, transition in transitions(leak):
+        episode.append(transition)
+        if step % 150 == 149:
+            replay.extend(episode)
+            episode.clear()
+
+def test_a_window(leak):
+    window = []
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        window = [*window[-199:], transition]
+
+def test_a_list_that_gains_at_the_front(leak):
+    log = []
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        log.insert(0, transition)
+
+def test_a_list_that_a_passing_one_hands_on(leak):
+    state = [0, []]
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        state = [transition, state[1]]
+        state[1].append(transition)
+
+def test_a_backlog(leak):
+    backlog = []
+    for step, replay, transition in transitions(leak):
+        replay.append(floats())
+        backlog.append(replay[-1])
+        del backlog[: bool(step % 20)]
+
+def test_a_list_beside_an_episodes(leak):
+    lists = [], []
+    for step, replay, transition in transitions(leak):
+        replay.append(floats())
+        lists[0].append(replay[-1])
+        lists[1].extend([replay[-1]] * (step % 20 == 0))
+        del lists[0][: 150 * (step % 150 == 149)]
+
+def test_ever_longer_lists(leak):
+    rows, length = [], 10
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        rows.append(floats())
+        if len(rows) > length:
+            rows, length = [], 1.15 * length
+
 def test_tables(leak, table):
     replay_of(leak, table)
 
@@ -69,7 +138,9 @@ def entry(shared_project):
     return lambda name: run.unless_skipped(f"test_{name}")
 
 
-@pytest.mark.parametrize("name", ["cycles", "tables", "frames"])
+@pytest.mark.parametrize(
+    "name", ["cycles", "tables", "frames", "sampled_batches", "episodes", "a_window"]
+)
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     found = entry(name)
     assert found["verdict"] == "bounded", found["message"]
@@ -81,9 +152,26 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     "name",
     [
         *("one_part_of_each_cycle_kept", "items_linked_both_ways", "leak_beside_a_mapped_file"),
+        *("a_list_that_gains_at_the_front", "a_list_that_a_passing_one_hands_on"),
         *("a_column_of_each_table_kept", "a_row_of_each_table_kept"),
     ],
 )
 def test_what_outlives_the_buffer_is_a_leak_at_its_own_rate(entry, name):
     found = entry(name)
     assert (found["verdict"], found["slope"]) == ("leak", pytest.approx(41_000, rel=0.04))
+
+
+def test_a_buffer_that_gains_whole_episodes_is_bounded(entry):
+    found = entry("whole_episodes_at_once")
+    assert (found["verdict"], found["forecast"]["holder"]) == ("bounded", "replay")
+    assert found["resolution"] < 2000
+
+
+@pytest.mark.parametrize("name", ["a_backlog", "a_list_beside_an_episodes"])
+def test_one_item_in_twenty_that_stays_is_a_leak(entry, name):
+    found = entry(name)
+    assert (found["verdict"], found["slope"]) == ("leak", pytest.approx(2000, rel=0.15))
+
+
+def test_a_list_that_feeds_no_buffer_is_not_excused_by_one(entry):
+    assert entry("ever_longer_lists")["verdict"] in ("leak", "inconclusive")

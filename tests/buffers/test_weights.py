@@ -87,6 +87,7 @@ found["dictionary"] = weigh(lambda i: pa.array(words).dictionary_encode())
 found["tensors"] = weigh(lambda i: pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((50, 9, 9))))
 found["as NumPy's"] = weigh(lambda i: pa.array([0.5] * 2000).to_numpy())
 found["frame"] = weigh(lambda i: pd.DataFrame({"number": np.ones(1000), "text": words}))
+found["looked up"] = weigh(lambda i: (index := pd.Index(np.sin(np.arange(1000))), 0.5 in index))
 found["frame from Parquet"] = weigh(lambda i: pd.read_parquet(io.BytesIO(parquet)))
 found["frame from CSV"] = weigh(lambda i: pd.read_csv(io.StringIO(csv)))
 found["beside a dataset's rows"] = weigh(lambda i: (table(), dataset.slice(i * 7919 % 19_000, 900)))
@@ -95,7 +96,7 @@ found["beside a dataset's rows"] = weigh(lambda i: (table(), dataset.slice(i * 7
 
 @pytest.mark.parametrize(
     ("items", "kinds", "needs"),
-    [(OBJECTS, 12, ()), (TABLES, 11, ("pandas", "pyarrow"))],
+    [(OBJECTS, 12, ()), (TABLES, 12, ("pandas", "pyarrow"))],
     ids=["objects", "tables"],
 )
 def test_items_weigh_what_they_were_given_within_the_stated_doubt(items, kinds, needs):

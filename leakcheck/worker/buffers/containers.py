@@ -15,6 +15,7 @@ from leakcheck.worker.kinds import attributes
 _LRU_LINK_BYTES = chunk(56)  # lru_list_elem in _functoolsmodule.c
 _CACHETOOLS_DOUBT = 200  # an item; each policy keeps links or counters of its own
 _FEWEST_SLOTS = 64  # a shorter list with a None in it is a record, not a buffer
+_SHORTEST_TUPLE = 16  # a shorter one is a record, and a longer one may be a column of a batch
 
 
 class Contents(NamedTuple):
@@ -49,6 +50,15 @@ def _list(thing: Any) -> Contents:
         return _slots(count, lambda: list.__iter__(thing))
     contents = Contents(count, lambda: zip(list.__iter__(thing)), list.__sizeof__(thing))
     return contents._replace(newest_first=lambda: zip(list.__reversed__(thing)))
+
+
+def _tuple(thing: Any) -> Optional[Contents]:
+    def newest_first() -> Iterable[Item]:
+        return ((tuple.__getitem__(thing, at),) for at in reversed(range(count)))
+
+    count = tuple.__len__(thing)
+    contents = Contents(count, lambda: zip(tuple.__iter__(thing)), tuple.__sizeof__(thing))
+    return contents._replace(newest_first=newest_first) if count >= _SHORTEST_TUPLE else None
 
 
 def _slots(capacity: int, slots: Callable[[], Iterable[Any]]) -> Contents:
@@ -149,6 +159,7 @@ CONTAINERS = {
     "cachetools.Cache": Container("a cachetools cache", _cachetools),
     "grain.PrefetchDatasetIterator": Container("Grain's prefetch", _grain_prefetch),
     "builtins.list": Container("a list", _list, is_sought=False),
+    "builtins.tuple": Container("a tuple", _tuple, is_sought=False),
     "builtins.dict": Container("a dict", _dict, is_sought=False),
     "builtins.set": Container("a set", _set, is_sought=False),
     "numpy.ndarray": Container("an array of objects", _object_array, is_sought=False),

@@ -4,6 +4,7 @@ from typing import NamedTuple, Optional
 
 # How a holder keeps its bytes, which decides how far they can be trusted to stay bounded.
 OBJECTS = "objects"  # Python's, which may grow while they are held
+PASSING = "passing"  # Python's, in a container that has no limit but has been seen to drop them
 CACHED = "cached"  # elements of a tf.data cache, which never change and are never replaced
 IN_FLIGHT = "in flight"  # elements on their way through a tf.data pipeline
 MAPPED_PAGES = "mapped pages"  # of an array that malloc has mapped by itself
@@ -32,6 +33,7 @@ class Holding(NamedTuple):
     mirrored: float = 0.0  # those of its bytes that are in the heap, and that `device` counts too
     shareable: float = 0.0  # those of its bytes that native code may share unseen
     own_item: float = 0.0  # without a limit: the least that a new item takes for itself alone
+    shared_item: float = 0.0  # with one: what a new item takes, if one other holder lets go of it
 
 
 def identity(holding: Holding) -> object:

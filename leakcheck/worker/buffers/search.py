@@ -8,13 +8,10 @@ import re
 import sys
 import types
 from collections import deque
-from typing import Any, Callable, Deque, Dict, Iterator, List, Optional, Set, Tuple
+from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 import leakcheck
 from leakcheck.worker.kinds import attributes, library, type_name
-
-# An object, and the way to it: a name, or the step before it.
-Step = Tuple[Any, Any]
 
 _MOST_OBJECTS = 20_000  # takes about 50 ms; what a loop fills is a few steps from its names
 _MOST_PARTS = 1024  # of one object, such as a buffer for each of a thousand classes
@@ -28,6 +25,12 @@ _CLOSED = ("_pytest", "pluggy", "leakcheck", "tensorflow", "logging")  # vast, a
 _LEAVES = frozenset(map(id, (str, bytes, int, float, bool, type(None), types.CodeType)))
 _PLAIN = ("builtins", "collections")
 _HAS_FAST_LOCALS = 1  # CO_OPTIMIZED
+
+
+class Step(NamedTuple):
+    thing: Any
+    way: Any  # a name, or the step before it
+    place: int  # the same for whatever object is found in the same way
 
 
 def _is_users(path: Any) -> bool:
@@ -77,10 +80,11 @@ def walk(namespaces: List[Dict[str, Any]], visit: Callable[[Step], bool]) -> Non
     seen: Set[int] = set(map(id, namespaces))
     queue: Deque[Step] = deque()
 
-    def add(thing: Any, way: Any) -> None:
+    def add(thing: Any, way: Any, position: int = 0) -> None:
         if id(type(thing)) not in _LEAVES and id(thing) not in seen:
             seen.add(id(thing))
-            queue.append((thing, way))
+            place = hash(way if type(way) is str else (way.place, position))
+            queue.append(Step(thing, way, place))
 
     for name, thing in _names(namespaces):
         if type(name) is str and not name.startswith(("__", "@", ".")):
@@ -91,8 +95,8 @@ def walk(namespaces: List[Dict[str, Any]], visit: Callable[[Step], bool]) -> Non
         step = queue.popleft()
         if visit(step) and len(queue) < _MOST_OBJECTS:
             with contextlib.suppress(RuntimeError):  # another thread has changed it
-                for part in _parts(step[0], users):
-                    add(part, step)
+                for position, part in enumerate(_parts(step.thing, users)):
+                    add(part, step, position)
 
 
 def _parts(thing: Any, users: Set[Any]) -> List[Any]:
@@ -116,26 +120,33 @@ def _parts(thing: Any, users: Set[Any]) -> List[Any]:
 
 def name_of(step: Step) -> str:
     """The way to an object as the user would write it, such as `agent.memory`."""
-    thing, way = step
+    thing, way, _ = step
     if type(way) is str:
         return way
-    parent = way[0]
+    parent = way.thing
     if is_namespace(way):
-        return name_of(way[1]) + "." + str(_key(parent, thing))
-    if type_name(type(parent)) == "cell" and type(way[1]) is tuple and type(way[1][1]) is tuple:
-        function = way[1][1][0]
+        return name_of(way.way) + "." + str(_key(parent, thing))
+    if type_name(type(parent)) == "cell" and type(way.way) is Step and type(way.way.way) is Step:
+        function = way.way.way.thing
         if type(function) is types.FunctionType:
             cells = map(id, function.__closure__ or ())
             return dict(zip(cells, function.__code__.co_freevars)).get(id(parent), "…")
     return name_of(way) + _label(parent, thing)
 
 
+def way_to(step: Step) -> Iterator[Any]:
+    """The objects that lead to one, back to that which has a name."""
+    while type(step.way) is Step:
+        step = step.way
+        yield step.thing
+
+
 def is_namespace(step: Step) -> bool:
     """Whether it is the dict of an object's or a class's attributes, which has no name itself."""
-    table, way = step
-    if type(table) is dict and type(way) is tuple:
+    table, way, _ = step
+    if type(table) is dict and type(way) is Step:
         with contextlib.suppress(Exception):
-            return issubclass(type(way[0]), type) or attributes(way[0]) is table
+            return issubclass(type(way.thing), type) or attributes(way.thing) is table
     return False
 
 

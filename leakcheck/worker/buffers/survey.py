@@ -1,27 +1,23 @@
 """One reading of every holder that can be found."""
 
 import contextlib
-import itertools
-import math
-import operator
+import heapq
 import threading
 import weakref
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tuple
 
-from leakcheck.worker.buffers import arrays, by_type, elements, search, tf_data
+from leakcheck.worker.buffers import arrays, by_type, elements, sampling, search, tf_data
 from leakcheck.worker.buffers.containers import CONTAINERS, Container, Contents
-from leakcheck.worker.buffers.holding import OBJECTS, Holding, identity
+from leakcheck.worker.buffers.holding import Holding, identity
 from leakcheck.worker.buffers.stages import Stage
 from leakcheck.worker.buffers.tf_data import Pipeline
-from leakcheck.worker.buffers.weighing import Item, Scales, Weights
+from leakcheck.worker.buffers.turnover import Turnover
+from leakcheck.worker.buffers.weighing import Scales
 from leakcheck.worker.kinds import ByType, attributes
 
-_MOST_OBJECTS = 40_000  # weighed in one holder, in about 0.1 s; a larger holder is sampled
 _MOST_OBJECTS_IN_ALL = 400_000  # after this, the holders that are left are not read
 _MOST_ITEMS = 20_000_000  # even passing over more takes seconds
-_BLOCKS = 4  # of neighbours in a sample: an item often shares its arrays with the next
-_LATEST_ITEMS = 32  # weighed in a holder with no limit, which is only to be named
-_MOST_UNLIMITED = 60  # of those, the longest
+_MOST_UNLIMITED = 60  # holders with no limit that are read: the longest
 _MOST_SOUGHT = 2000  # libraries have a few hundred
 
 Found = Tuple[str, Container, Any]
@@ -33,6 +29,7 @@ class Surveyor:
         self._names: Dict[int, str] = {}  # the way to a holder may change, but its name must not
         self._namespaces: List[Dict[str, Any]] = []
         self._idle: Dict[int, Holding] = {}  # libraries have dozens of caches that never change
+        self._turnover = Turnover()
         self._pipelines: Any = weakref.WeakKeyDictionary()
 
     def survey(self, only_pipelines: bool = False) -> List[Holding]:
@@ -43,9 +40,18 @@ class Surveyor:
             for iterator in iterators:
                 with contextlib.suppress(Exception):
                     holdings += self._pipeline_of(iterator).holdings(iterator)
-        found, written = ([], []) if only_pipelines else self._find_named(sought)
-        holdings += written
+        if not only_pipelines:
+            holdings += self._containers_and_arrays(sought)
+        return _grouped(holdings)
+
+    def _containers_and_arrays(self, sought: List[Any]) -> List[Holding]:
+        passing, found, holdings = self._find_named(sought)
         scales = Scales()
+        for name, container, thing in passing:
+            with contextlib.suppress(Exception):
+                contents = container.read(thing)
+                if contents and scales.objects < _MOST_OBJECTS_IN_ALL / 2:
+                    holdings.append(sampling.passing(name, container.kind, contents, scales))
         for name, container, thing in found:
             # Another thread may change it meanwhile, or a new release may keep it otherwise.
             with contextlib.suppress(Exception):
@@ -58,10 +64,10 @@ class Surveyor:
                     and contents.count <= _MOST_ITEMS
                     and scales.objects < _MOST_OBJECTS_IN_ALL
                 ):
-                    holdings.append(_holding(name, container.kind, contents, scales))
+                    holdings.append(sampling.holding(name, container.kind, contents, scales))
                     if id(thing) not in self._names:
                         self._idle[id(thing)] = holdings[-1]
-        return _grouped(holdings)
+        return holdings
 
     def stages(self, looped_over: Callable[[], Any]) -> List[Stage]:
         """Of the running pipeline that has made most elements, or else of the loop's input.
@@ -84,19 +90,22 @@ class Surveyor:
         known: Pipeline = self._pipelines[dataset]
         return known
 
-    def _find_named(self, sought: List[Any]) -> Tuple[List[Found], List[Holding]]:
-        """The containers, of which only those with a capacity need no name, and the arrays."""
+    def _find_named(self, sought: List[Any]) -> Tuple[List[Found], List[Found], List[Holding]]:
+        """The passing containers, all containers, and the arrays.
+
+        Shared items go to the container that is weighed last, so the longer come after the shorter.
+        """
         names: Dict[int, str] = {}
-        limited: List[Found] = []
-        unlimited: List[Tuple[int, Container, search.Step]] = []
+        limited: List[Tuple[int, Found]] = []
+        unlimited: List[Tuple[Contents, Container, search.Step]] = []
         written: List[Optional[Holding]] = []
 
         def name(step: search.Step) -> str:
-            key = id(step[0])
+            key = id(step.thing)
             return names.setdefault(key, self._names.get(key) or search.name_of(step))
 
         def visit(step: search.Step) -> bool:
-            thing = step[0]
+            thing = step.thing
             with contextlib.suppress(Exception):
                 find_span, container = self._array(type(thing)), self._container(type(thing))
                 span = find_span and find_span(thing)
@@ -104,20 +113,31 @@ class Surveyor:
                     written.append(arrays.read(name(step), span))
                 contents = container and container.read(thing)
                 if container and contents and contents.capacity is not None:
-                    limited.append((name(step), container, thing))
+                    limited.append((contents.count, (name(step), container, thing)))
                     return False
                 if container and contents and contents.count and not search.is_namespace(step):
-                    unlimited.append((contents.count, container, step))
+                    unlimited.append((contents, container, step))
                     return not container.is_sought
             return True
 
         self._namespaces = self._namespaces or search.users_namespaces()
         search.walk(self._namespaces, visit)
-        unlimited.sort(key=lambda each: -each[0])
-        named = [(name(step), row, step[0]) for _, row, step in unlimited[:_MOST_UNLIMITED]]
+        longest = heapq.nlargest(_MOST_UNLIMITED, unlimited, key=lambda each: each[0].count)
+        passing = self._turnover.passing([(contents, step) for contents, _, step in longest])
+        # To keep one that is inside a passing container would make it weigh nothing there.
+        named = [
+            (name(step), row, step.thing)
+            for _, row, step in longest
+            if passing.isdisjoint(map(id, search.way_to(step)))
+        ]
         self._names = names
         others = self._nameless(thing for thing in sought if id(thing) not in names)
-        return [*limited, *others, *named], [each for each in written if each]
+        by_length = [each for _, each in sorted(limited, key=lambda each: each[0])]
+        return (
+            [each for each in named if id(each[2]) in passing],
+            [*by_length, *others, *named],
+            [each for each in written if each],
+        )
 
     def _nameless(self, things: Iterable[Any]) -> Iterator[Found]:
         for thing in things:
@@ -138,61 +158,6 @@ def _function_name(thing: Any) -> str:
     return ""
 
 
-def _holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
-    count, capacity = contents.count, contents.capacity
-    if capacity is None:
-        weights, own = _latest(contents, others=1), _latest(contents, others=0)
-        own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
-    else:
-        weights, own_item = _sample(contents, scales), 0.0
-    sizes, doubt, pooled, mirrored, shareable = weights
-    weighed = max(len(sizes), 1)
-    item = sum(sizes) / weighed
-    # From the differences between neighbours, which a trend in their size leaves small.
-    spread = math.sqrt(sum((a - b) ** 2 for a, b in zip(sizes, sizes[1:])) / (2 * weighed))
-    used = count if contents.used is None else contents.used
-    return Holding(
-        *(name, kind, OBJECTS, count, count * item + contents.tables),
-        doubt=count * (doubt / weighed + contents.doubt),
-        pooled=count * pooled / weighed,
-        capacity=capacity,
-        fill=None if capacity is None else used / capacity if capacity else 1.0,
-        item=item,
-        spread=spread * math.sqrt(max(count / weighed, 1)),
-        largest=max(sizes, default=0),
-        makers=contents.makers,
-        mirrored=count * mirrored / weighed,
-        shareable=count * shareable / weighed,
-        own_item=own_item,
-    )
-
-
-def _latest(contents: Contents, others: int) -> Weights:
-    items = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
-    return Scales(others, slices_pin=True).weigh(items, _MOST_OBJECTS // _MOST_UNLIMITED)
-
-
-def _sample(contents: Contents, scales: Scales) -> Weights:
-    """The sizes of all items, or else of a few runs of them."""
-
-    def run(start: int, length: int) -> List[Item]:
-        return list(itertools.islice(contents.items(), start, start + length))
-
-    trial = Scales()
-    tried = len(trial.weigh(run(contents.count // 2, _LATEST_ITEMS), _MOST_OBJECTS).sizes)
-    affordable = _MOST_OBJECTS * tried // max(trial.objects, 1)
-    if contents.count <= affordable:
-        return scales.weigh(run(0, contents.count), 2 * _MOST_OBJECTS)
-    whole, length = Weights([], 0, 0, 0, 0), max(affordable // _BLOCKS, 1)
-    for block in range(_BLOCKS):
-        start = (contents.count - length) * (2 * block + 1) // (2 * _BLOCKS)
-        # The first of a run are too light, for what they share with the items before them.
-        scales.weigh(run(start, length // 4), _MOST_OBJECTS)
-        weights = scales.weigh(run(start + length // 4, length - length // 4), _MOST_OBJECTS)
-        whole = Weights(*map(operator.add, whole, weights))
-    return whole
-
-
 def _grouped(holdings: List[Holding]) -> List[Holding]:
     groups: Dict[object, List[Holding]] = {}
     for each in holdings:
@@ -211,6 +176,7 @@ def _sum(members: List[Holding]) -> Holding:
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
         shareable=sum(each.shareable for each in members),
+        shared_item=max(each.shared_item for each in members),
         own_item=min(each.own_item for each in members),
         spread=max(each.spread for each in members),
         largest=max(each.largest for each in members),

@@ -185,6 +185,11 @@ def arrow_columns(thing: Any) -> Weight:
     return instance(thing)
 
 
+def _pandas_lookup_table(thing: Any) -> Weight:
+    """An index gets one when a label is first looked up in it."""
+    return _native(thing.sizeof(), 0)
+
+
 def _pillow_image(thing: Any) -> Weight:
     size, doubt, parts = instance(thing)
     own = attributes(thing)
@@ -210,6 +215,7 @@ WITH_SUBCLASSES: Dict[str, Callable[[Any], Weight]] = {
     "torch.Tensor": torch_tensor,
     "jaxlib.ArrayImpl": jax_array,
     "PIL.Image": _pillow_image,
+    "pandas.HashTable": _pandas_lookup_table,
     **{
         f"pyarrow.{name}": arrow_columns
         for name in ("Table", "RecordBatch", "ChunkedArray", "Array")

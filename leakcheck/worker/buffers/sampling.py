@@ -1,0 +1,81 @@
+"""What one container holds, from the weights of all its items or of a sample."""
+
+import itertools
+import math
+import operator
+from typing import List
+
+from leakcheck.worker.buffers.containers import Contents
+from leakcheck.worker.buffers.holding import OBJECTS, PASSING, Holding
+from leakcheck.worker.buffers.weighing import Item, Scales, Weights
+
+_MOST_OBJECTS = 40_000  # weighed in one holder, in about 0.1 s; a larger holder is sampled
+_BLOCKS = 4  # of neighbours in a sample: an item often shares its arrays with the next
+_LATEST_ITEMS = 32  # weighed in a holder with no limit, which is only to be named
+_LATEST_OBJECTS = 700  # in those, since a survey reads dozens of such holders
+
+
+def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
+    latest = _latest(contents, others=1)
+    if contents.capacity is None:
+        own = _latest(contents, others=0)
+        own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
+        return _holding(name, kind, contents, latest)._replace(own_item=own_item)
+    shared_item = sum(latest.sizes) / max(len(latest.sizes), 1)
+    return _holding(name, kind, contents, _sample(contents, scales))._replace(
+        shared_item=shared_item
+    )
+
+
+def passing(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
+    """Its own bytes. What it shares is left on the scales, for a buffer that is weighed later."""
+    return _holding(name, kind, contents, _sample(contents, scales))._replace(keeps=PASSING)
+
+
+def _holding(name: str, kind: str, contents: Contents, weights: Weights) -> Holding:
+    count, capacity = contents.count, contents.capacity
+    sizes, doubt, pooled, mirrored, shareable = weights
+    weighed = max(len(sizes), 1)
+    item = sum(sizes) / weighed
+    # From the differences between neighbours, which a trend in their size leaves small.
+    spread = math.sqrt(sum((a - b) ** 2 for a, b in zip(sizes, sizes[1:])) / (2 * weighed))
+    used = count if contents.used is None else contents.used
+    return Holding(
+        *(name, kind, OBJECTS, count, count * item + contents.tables),
+        doubt=count * (doubt / weighed + contents.doubt),
+        pooled=count * pooled / weighed,
+        capacity=capacity,
+        fill=None if capacity is None else used / capacity if capacity else 1.0,
+        item=item,
+        spread=spread * math.sqrt(max(count / weighed, 1)),
+        largest=max(sizes, default=0),
+        makers=contents.makers,
+        mirrored=count * mirrored / weighed,
+        shareable=count * shareable / weighed,
+    )
+
+
+def _latest(contents: Contents, others: int) -> Weights:
+    items = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
+    return Scales(others, slices_pin=True).weigh(items, _LATEST_OBJECTS)
+
+
+def _sample(contents: Contents, scales: Scales) -> Weights:
+    """The sizes of all items, or else of a few runs of them."""
+
+    def run(start: int, length: int) -> List[Item]:
+        return list(itertools.islice(contents.items(), start, start + length))
+
+    trial = Scales()
+    tried = len(trial.weigh(run(contents.count // 2, _LATEST_ITEMS), _MOST_OBJECTS).sizes)
+    affordable = _MOST_OBJECTS * tried // max(trial.objects, 1)
+    if contents.count <= affordable:
+        return scales.weigh(run(0, contents.count), 2 * _MOST_OBJECTS)
+    whole, length = Weights([], 0, 0, 0, 0), max(affordable // _BLOCKS, 1)
+    for block in range(_BLOCKS):
+        start = (contents.count - length) * (2 * block + 1) // (2 * _BLOCKS)
+        # The first of a run are too light, for what they share with the items before them.
+        scales.weigh(run(start, length // 4), _MOST_OBJECTS)
+        weights = scales.weigh(run(start + length // 4, length - length // 4), _MOST_OBJECTS)
+        whole = Weights(*map(operator.add, whole, weights))
+    return whole
