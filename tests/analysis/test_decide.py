@@ -64,7 +64,7 @@ def test_one_allocation_at_any_time_is_no_leak(step, when, size):
 
 def test_memory_that_warm_up_gave_back_does_not_hide_a_staircase():
     def heap(iteration):
-        return 40_000 * (iteration // 20 + max(iteration - 150, 0) * (iteration < 300))
+        return 40_000 * (iteration // 20 + iteration * (iteration < 300))
 
     assert simulate(heap, iterations=1000)[0].verdict == "leak"
 
