@@ -53,7 +53,14 @@ class Buffers:
             if any(each.bytes != holder.last.bytes for each in holder.readings)
             or holder.last.keeps == IN_FLIGHT
             if holder.is_bounded
+            if holder.last.keeps != OBJECTS or not self._may_be_kept
         ]
+
+    @cached_property
+    def _may_be_kept(self) -> bool:
+        """Whether a list has items that were counted with a buffer, and may never drop them."""
+        at_stake = sum(holding.at_stake for holding in self._surveyed[-1].holdings or ())
+        return at_stake > self.raw.limit * (self.raw.last.iteration - self._middle)
 
     @cached_property
     def _feeders(self) -> list[Holder]:

@@ -1,6 +1,7 @@
 """The measured loop: it runs for as long as the supervisor says, and pauses to be sampled."""
 
 import contextlib
+import functools
 import gc
 import os
 import time
@@ -40,7 +41,7 @@ class Loop:
         self._collect = collect
         self._collector = Collector(heap, collect)
         self._readings = Readings(heap)
-        self._surveyor = Surveyor()
+        self._surveyor = Surveyor(collect)
         self._pid = os.getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
@@ -157,10 +158,11 @@ class Loop:
         scope = self._orders["survey"]
         if not scope:
             return None
+        survey = functools.partial(self._surveyor.survey, self._cells[_BEGUN])
         if not self._has_surveyed and not self._orders["stop"]:
             self._has_surveyed = True
-            self._collector.leave_out(self._surveyor.survey)  # the first one fills its tables
-        return self._surveyor.survey(only_pipelines=scope == "pipelines")
+            self._collector.leave_out(survey)  # the first one fills its tables
+        return survey(only_pipelines=scope == "pipelines")
 
     def _ask_for_orders(self, done: int, epoch_end: bool) -> Orders:
         __tracebackhide__ = True

@@ -109,6 +109,39 @@ def test_ever_longer_lists(leak):
         if len(rows) > length:
             rows, length = [], 1.15 * length
 
+def test_a_list_that_is_cleared_once(leak):
+    log = []
+    for step, replay, transition in transitions(leak):
+        replay.append(transition)
+        log = [*log, transition] if step != 400 else []
+
+def test_a_list_that_keeps_a_tenth_at_each_end(leak):
+    pending = []
+    for step, replay, transition in transitions(leak):
+        replay.append(transition)
+        pending.append((step, transition))
+        if step % 150 == 149:
+            pending = [(at, each) for at, each in pending if at % 10 == 0]
+
+def test_a_list_that_doubles_between_ends(leak):
+    log, length = [], 25
+    for _, replay, transition in transitions(leak):
+        replay.append(transition)
+        log.append(transition)
+        if len(log) == length:
+            log, length = [], 2 * length
+
+@pytest.mark.leak(gc="off")
+def test_cycles_with_no_collector(leak):
+    replay_of(leak, family)
+
+def test_a_concatenation_of_the_tables(leak, table):
+    import pyarrow as pa
+    replay, everything = collections.deque(maxlen=5000), table()
+    for _ in leak.loop():
+        replay.append(table())
+        everything = pa.concat_tables([everything, replay[-1]])
+
 def test_tables(leak, table):
     replay_of(leak, table)
 
@@ -153,6 +186,8 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     [
         *("one_part_of_each_cycle_kept", "items_linked_both_ways", "leak_beside_a_mapped_file"),
         *("a_list_that_gains_at_the_front", "a_list_that_a_passing_one_hands_on"),
+        *("a_list_that_is_cleared_once", "a_list_that_doubles_between_ends"),
+        *("cycles_with_no_collector", "a_concatenation_of_the_tables"),
         *("a_column_of_each_table_kept", "a_row_of_each_table_kept"),
     ],
 )
@@ -175,3 +210,7 @@ def test_one_item_in_twenty_that_stays_is_a_leak(entry, name):
 
 def test_a_list_that_feeds_no_buffer_is_not_excused_by_one(entry):
     assert entry("ever_longer_lists")["verdict"] in ("leak", "inconclusive")
+
+
+def test_a_list_that_is_never_quite_emptied_is_a_leak(entry):
+    assert entry("a_list_that_keeps_a_tenth_at_each_end")["verdict"] == "leak"

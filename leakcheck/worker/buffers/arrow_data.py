@@ -1,14 +1,16 @@
 """The data of Arrow's arrays and tables, which share it in C++ and do not tell with whom."""
 
+import itertools
 import sys
 from collections import defaultdict
-from typing import Any, Dict, Iterator, List, NamedTuple, Set, Tuple
+from typing import Any, Dict, Iterator, NamedTuple, Set, Tuple
 
 # Arrow's own records, as measured. A slice has fewest, since it shares its fields and buffers.
 _ARRAY_BYTES, _ARRAY_DOUBT = 400, 150
 _FIELD_BYTES = 200  # may be shared by all tables of one schema, so it is its own doubt
 _BUFFER_BYTES, _BUFFER_DOUBT = 150, 80  # with the padding to 64 B
 _EXTENSION_LEVELS = 2  # its type and its wrapper weigh as much as so many arrays
+_MOST_ARRAYS = 4000  # of one table, which take about 50 ms; it is too light by the rest
 _MOST_OF_IT = 0.8  # of a buffer; the rest may be padding, spare room or a message's header
 
 
@@ -38,7 +40,7 @@ class Columns:
         size = doubt = _schema_bytes(thing)
         blocks: Dict[int, _Block] = {}
         covered: Dict[int, float] = defaultdict(float)
-        for array in _arrays(thing):
+        for array in itertools.islice(_arrays(thing), _MOST_ARRAYS):
             self.arrays += 1
             levels = _levels(array.type)
             size, doubt = size + levels * _ARRAY_BYTES, doubt + levels * _ARRAY_DOUBT
@@ -94,16 +96,16 @@ def _levels(kind: Any) -> int:
     return 1 + sum(_levels(kind.field(index).type) for index in range(kind.num_fields))
 
 
-def _arrays(thing: Any) -> List[Any]:
+def _arrays(thing: Any) -> Iterator[Any]:
     if _is(thing, "Table", "RecordBatch"):
         parts = thing.columns
     elif _is(thing, "ChunkedArray"):
-        parts = thing.chunks
+        parts = thing.iterchunks()
     elif _is(thing, "DictionaryArray"):
         parts = thing.indices, thing.dictionary
     else:
-        return [thing]
-    return [array for part in parts for array in _arrays(part)]
+        return iter([thing])
+    return (array for part in parts for array in _arrays(part))
 
 
 def _schema_bytes(thing: Any) -> int:

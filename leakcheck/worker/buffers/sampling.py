@@ -21,22 +21,26 @@ def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding
         own = _latest(contents, others=0)
         own_item = max(sum(own.sizes) - own.doubt, 0) / max(len(own.sizes), 1)
         return _holding(name, kind, contents, latest)._replace(own_item=own_item)
-    shared_item = sum(latest.sizes) / max(len(latest.sizes), 1)
-    return _holding(name, kind, contents, _sample(contents, scales))._replace(
-        shared_item=shared_item
-    )
+    whole = _holding(name, kind, contents, _sample(contents, scales))
+    return whole._replace(shared_item=_mean(latest))
 
 
-def passing(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
+def passing(name: str, kind: str, contents: Contents, scales: Scales, is_sure: bool) -> Holding:
     """Its own bytes. What it shares is left on the scales, for a buffer that is weighed later."""
-    return _holding(name, kind, contents, _sample(contents, scales))._replace(keeps=PASSING)
+    at_stake = 0.0 if is_sure else contents.count * _mean(_latest(contents, others=1))
+    whole = _holding(name, kind, contents, _sample(contents, scales))
+    return whole._replace(keeps=PASSING, at_stake=at_stake)
+
+
+def _mean(weights: Weights) -> float:
+    return sum(weights.sizes) / max(len(weights.sizes), 1)
 
 
 def _holding(name: str, kind: str, contents: Contents, weights: Weights) -> Holding:
     count, capacity = contents.count, contents.capacity
     sizes, doubt, pooled, mirrored, shareable = weights
     weighed = max(len(sizes), 1)
-    item = sum(sizes) / weighed
+    item = _mean(weights)
     # From the differences between neighbours, which a trend in their size leaves small.
     spread = math.sqrt(sum((a - b) ** 2 for a, b in zip(sizes, sizes[1:])) / (2 * weighed))
     used = count if contents.used is None else contents.used

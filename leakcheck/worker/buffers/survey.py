@@ -21,10 +21,12 @@ _MOST_UNLIMITED = 60  # holders with no limit that are read: the longest
 _MOST_SOUGHT = 2000  # libraries have a few hundred
 
 Found = Tuple[str, Container, Any]
+Passing = Tuple[Found, bool]  # and whether it is sure to drop its items
 
 
 class Surveyor:
-    def __init__(self) -> None:
+    def __init__(self, collects: bool = True) -> None:
+        self._collects = collects
         self._container, self._array = ByType(CONTAINERS), ByType(arrays.ARRAYS)
         self._names: Dict[int, str] = {}  # the way to a holder may change, but its name must not
         self._namespaces: List[Dict[str, Any]] = []
@@ -32,7 +34,7 @@ class Surveyor:
         self._turnover = Turnover()
         self._pipelines: Any = weakref.WeakKeyDictionary()
 
-    def survey(self, only_pipelines: bool = False) -> List[Holding]:
+    def survey(self, iteration: int = 0, only_pipelines: bool = False) -> List[Holding]:
         sought = by_type.holders()[:_MOST_SOUGHT]
         holdings: List[Holding] = []
         iterators = by_type.only(by_type.ITERATORS, sought)
@@ -41,17 +43,19 @@ class Surveyor:
                 with contextlib.suppress(Exception):
                     holdings += self._pipeline_of(iterator).holdings(iterator)
         if not only_pipelines:
-            holdings += self._containers_and_arrays(sought)
+            holdings += self._containers_and_arrays(sought, iteration)
         return _grouped(holdings)
 
-    def _containers_and_arrays(self, sought: List[Any]) -> List[Holding]:
-        passing, found, holdings = self._find_named(sought)
-        scales = Scales()
-        for name, container, thing in passing:
+    def _containers_and_arrays(self, sought: List[Any], iteration: int) -> List[Holding]:
+        passing, found, holdings = self._find_named(sought, iteration)
+        scales = Scales(frees_cycles=self._collects)
+        for (name, container, thing), is_sure in passing:
             with contextlib.suppress(Exception):
                 contents = container.read(thing)
                 if contents and scales.objects < _MOST_OBJECTS_IN_ALL / 2:
-                    holdings.append(sampling.passing(name, container.kind, contents, scales))
+                    holdings.append(
+                        sampling.passing(name, container.kind, contents, scales, is_sure)
+                    )
         for name, container, thing in found:
             # Another thread may change it meanwhile, or a new release may keep it otherwise.
             with contextlib.suppress(Exception):
@@ -90,7 +94,9 @@ class Surveyor:
         known: Pipeline = self._pipelines[dataset]
         return known
 
-    def _find_named(self, sought: List[Any]) -> Tuple[List[Found], List[Found], List[Holding]]:
+    def _find_named(
+        self, sought: List[Any], iteration: int
+    ) -> Tuple[List[Passing], List[Found], List[Holding]]:
         """The passing containers, all containers, and the arrays.
 
         Shared items go to the container that is weighed last, so the longer come after the shorter.
@@ -123,18 +129,20 @@ class Surveyor:
         self._namespaces = self._namespaces or search.users_namespaces()
         search.walk(self._namespaces, visit)
         longest = heapq.nlargest(_MOST_UNLIMITED, unlimited, key=lambda each: each[0].count)
-        passing = self._turnover.passing([(contents, step) for contents, _, step in longest])
+        passing = self._turnover.passing(
+            [(c, step) for c, row, step in longest if row.has_own_items], iteration
+        )
         # To keep one that is inside a passing container would make it weigh nothing there.
         named = [
             (name(step), row, step.thing)
             for _, row, step in longest
-            if passing.isdisjoint(map(id, search.way_to(step)))
+            if passing.keys().isdisjoint(map(id, search.way_to(step)))
         ]
         self._names = names
         others = self._nameless(thing for thing in sought if id(thing) not in names)
         by_length = [each for _, each in sorted(limited, key=lambda each: each[0])]
         return (
-            [each for each in named if id(each[2]) in passing],
+            [(each, passing[id(each[2])]) for each in named if id(each[2]) in passing],
             [*by_length, *others, *named],
             [each for each in written if each],
         )
@@ -176,6 +184,7 @@ def _sum(members: List[Holding]) -> Holding:
         members=len(members),
         item=sum(each.item * each.count for each in members) / max(count, 1),
         shareable=sum(each.shareable for each in members),
+        at_stake=sum(each.at_stake for each in members),
         shared_item=max(each.shared_item for each in members),
         own_item=min(each.own_item for each in members),
         spread=max(each.spread for each in members),

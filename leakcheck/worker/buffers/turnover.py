@@ -4,15 +4,47 @@ A buffer often shares its items with those, and will be the last to keep them.
 """
 
 import contextlib
-from typing import Dict, List, NamedTuple, Optional, Set, Tuple
+from collections import defaultdict
+from typing import Dict, List, NamedTuple, Set, Tuple
 
 from leakcheck.worker.buffers import search
 from leakcheck.worker.buffers.containers import Contents
 
 _MOST_ITEMS = 20_000  # more could not be weighed
-# Times the longest that was emptied. An episode of random length is seldom longer, so one that
-# grows beyond that may never end.
-_LONGER = 5
+# Times the longest episode so far. One of random length seldom grows beyond the first figure, and
+# one within the second is no sign that they grow.
+_RARELY_LONGER, _ALIKE = 5, 1.25
+_FEWEST_ALIKE = 2  # ends after the first, just as a pass covers three ends of an epoch
+
+
+class _Place:
+    """What has been seen at one place in the program. Each episode may have a new list there."""
+
+    def __init__(self) -> None:
+        self._longest = self._alike = 0  # of the lists that were emptied
+        self.gained = self.steps = 0  # items, and the iterations that they took
+        self._length = 0  # of a batch or a window
+        self._was_level = False
+
+    def note_end(self, items: int, items_now: int, steps: int) -> None:
+        """A backlog drops its oldest items too. Unlike a batch or a window, it keeps growing."""
+        is_level = items_now == items
+        if is_level and self._was_level:
+            self._length = max(self._length, items)
+        elif self.gained and items_now > _ALIKE * steps * self.gained / self.steps:
+            # It has more than can be new, so some were carried over.
+            self._alike = 0
+        elif items_now <= items / 2:
+            self._alike += items <= _ALIKE * self._longest
+            self._longest = max(self._longest, items)
+        self._was_level = is_level
+
+    def expects(self, items: int) -> bool:
+        return items <= min(max(self._length, _RARELY_LONGER * self._longest), _MOST_ITEMS)
+
+    def vouches_for(self, items: int) -> bool:
+        is_usual = self._alike >= _FEWEST_ALIKE and items <= _ALIKE * self._longest
+        return is_usual or items <= self._length
 
 
 class _Life(NamedTuple):
@@ -21,64 +53,57 @@ class _Life(NamedTuple):
     Objects are known by their ids. One that is used again only makes a life seem longer.
     """
 
-    place: int  # in the program; each episode may have a new list there
+    container: int
+    oldest: int
+    place: int
     first_place: int  # a variable may lead to it for a while
     items: int
-    has_grown: bool
 
-
-_Key = Tuple[int, int]  # a container and its oldest item
+    def continues(self, earlier: "_Life") -> bool:
+        """Also as a copy, such as `rows + [row]` makes."""
+        is_same = self.container == earlier.container or self.place == earlier.place
+        return is_same and self.oldest == earlier.oldest
 
 
 class Turnover:
     def __init__(self) -> None:
-        self._lives: Dict[_Key, _Life] = {}
-        self._most: Dict[int, int] = {}  # the items that a passing one may have, by its place
-        self._was_level: Dict[int, bool] = {}  # at the last end there
+        self._lives: List[_Life] = []
+        self._iteration = 0
+        self._places: Dict[int, _Place] = defaultdict(_Place)
 
-    def passing(self, found: List[Tuple[Contents, search.Step]]) -> Set[int]:
-        """The ids of those that are, among the containers of one survey."""
-        before, self._lives = self._lives, {}
-        now: Dict[_Key, Tuple[Contents, search.Step]] = {}
+    def passing(self, found: List[Tuple[Contents, search.Step]], iteration: int) -> Dict[int, bool]:
+        """The ids of those that are, in one survey, and whether each is sure to drop its items."""
+        lives = []
         for contents, step in found:
             with contextlib.suppress(RuntimeError, StopIteration):  # a thread has changed it
-                key = id(step.thing), id(next(iter(contents.items()))[-1])
-                self._lives[key] = _life(contents, step, before.get(key))
-                now[key] = contents, step
-        for key in before.keys() - now.keys():
-            life = before[key]
-            heirs = [now[each][0] for each in now if self._lives[each].place == life.place]
-            if heirs and not any(_may_hold(heir, key[1]) for heir in heirs):
-                self._note_end(life, max(heir.count for heir in heirs))
-        passing = {key[0] for key, life in self._lives.items() if self._is_short(life)}
-        for key, (_, step) in now.items():
-            if self._lives[key].has_grown and not self._is_short(self._lives[key]):
-                passing.difference_update(map(id, search.way_to(step)))  # they only hand it on
-        return passing
+                lives.append((self._life(contents, step), step))
+        self._note_changes([life for life, _ in lives], max(iteration - self._iteration, 1))
+        self._iteration = iteration
+        passing: Dict[int, bool] = {}
+        outer: Set[int] = set()
+        for life, step in lives:
+            places = [self._places.get(at) or _Place() for at in (life.place, life.first_place)]
+            if any(place.expects(life.items) for place in places):
+                passing[life.container] = any(place.vouches_for(life.items) for place in places)
+            if places[0].gained:
+                outer.update(map(id, search.way_to(step)))
+        # One that holds a growing container may hand it on to the next, so that speaks for itself.
+        return {key: is_sure for key, is_sure in passing.items() if key not in outer}
 
-    def _note_end(self, life: _Life, items_now: int) -> None:
-        """A backlog drops its oldest items too. Unlike a batch or a window, it keeps growing."""
-        most, is_level = self._most.get(life.place, 0), items_now <= life.items
-        if items_now <= life.items / 2:
-            most = max(most, _LONGER * life.items)
-        elif is_level and self._was_level.get(life.place):
-            most = max(most, life.items)
-        self._most[life.place], self._was_level[life.place] = min(most, _MOST_ITEMS), is_level
+    def _life(self, contents: Contents, step: search.Step) -> _Life:
+        oldest = id(next(iter(contents.items()))[-1])
+        life = _Life(id(step.thing), oldest, step.place, step.place, contents.count)
+        so_far = next(filter(life.continues, self._lives), life)
+        return life._replace(first_place=so_far.first_place)
 
-    def _is_short(self, life: _Life) -> bool:
-        return any(life.items <= self._most.get(at, 0) for at in (life.place, life.first_place))
-
-
-def _life(contents: Contents, step: search.Step, so_far: Optional[_Life]) -> _Life:
-    if so_far is None:
-        return _Life(step.place, step.place, contents.count, has_grown=False)
-    has_grown = so_far.has_grown or contents.count > so_far.items
-    return _Life(step.place, so_far.first_place, contents.count, has_grown)
-
-
-def _may_hold(contents: Contents, item: int) -> bool:
-    """One that is sorted, or that gains at the front, has another oldest item and has lost none."""
-    with contextlib.suppress(RuntimeError):
-        if contents.count <= _MOST_ITEMS:
-            return any(id(each[-1]) == item for each in contents.items())
-    return True
+    def _note_changes(self, lives: List[_Life], steps: int) -> None:
+        for earlier in self._lives:
+            same = [life.items for life in lives if life.continues(earlier)]
+            heirs = [life.items for life in lives if life.place == earlier.place]
+            if same and same[0] > earlier.items:
+                place = self._places[earlier.place]
+                place.gained += same[0] - earlier.items
+                place.steps += steps
+            elif heirs and not same:
+                self._places[earlier.place].note_end(earlier.items, heirs[0], steps)
+        self._lives = lives

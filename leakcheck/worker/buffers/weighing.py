@@ -45,9 +45,12 @@ class Scales:
     With `others`, an object still counts if so many references to it are elsewhere.
     """
 
-    def __init__(self, others: int = 0, slices_pin: bool = False) -> None:
+    def __init__(
+        self, others: int = 0, slices_pin: bool = False, frees_cycles: bool = True
+    ) -> None:
         self.objects = 0  # looked at so far
         self._met: Dict[int, int] = {}
+        self._frees_cycles = frees_cycles
         self._columns = Columns(slices_pin)
         # For the objects that share their data in C++, where Python counts no references.
         self._native_data = {
@@ -87,7 +90,7 @@ class Scales:
                 counted.add(key)
                 waiting.pop(key, None)
                 load.sizes[item] += self._count(thing, pending, load)
-            elif cycles.may_be_in_one(thing):
+            elif self._frees_cycles and cycles.may_be_in_one(thing):
                 waiting[key], load.last_item[key] = thing, item
 
     def _release_cycles(self, load: _Load, most_objects: int) -> None:
