@@ -130,7 +130,8 @@ class Buffers:
         batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
         blur = self._blur if self._series else 0.0
         if not self.filling:
-            return Buffering(batch=batch, blur=blur)
+            awaits = self._may_be_kept and any(h.is_filling for h in self.holders)
+            return Buffering(batch=batch, blur=blur, awaits_an_end=awaits)
         is_sure = self.filling[0].is_sure_to_fill and not self.raw.settings.iterations
         return Buffering(
             rate=self.filling_rate,

@@ -65,6 +65,7 @@ class Buffering:
     fills_the_pool: bool = False  # TensorFlow's, which adds to its index in lumps
     batch: float = 0.0  # the bytes of the largest element that is in flight
     blur: float = 0.0  # bytes an iteration by which half-made items may tilt a line
+    awaits_an_end: bool = False  # of an episode, to tell whether a buffer keeps its items alone
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,9 @@ def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:
     unsettled = [trend for trend in evidence.trends.values() if not trend.is_level]
     if any(trend.is_leaking for trend in unsettled):
         yield _past_first_epoch(evidence)
-        may_settle = any(may_be_teeth(evidence, name) for name in evidence.memory)
+        may_settle = evidence.budget.buffering.awaits_an_end or any(
+            may_be_teeth(evidence, name) for name in evidence.memory
+        )
     else:
         may_settle = any(_may_settle(evidence, trend) for trend in unsettled)
     if may_settle:

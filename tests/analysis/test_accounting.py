@@ -3,6 +3,7 @@
 import json
 import math
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from leakcheck.analysis.buffers import Buffers
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.settings import Settings
-from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, Holding
+from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, PASSING, Holding
 
 # A healthy pipeline on TensorFlow 2.22, while AUTOTUNE doubled its prefetch from 8 to 512 batches.
 ENLARGED = json.loads(Path(__file__).with_name("enlarged_prefetch.json").read_text())
@@ -195,3 +196,19 @@ def test_a_cache_that_will_not_fit_is_over_budget():
 def test_fragmentation_on_a_bending_curve_is_reported():
     samples = written_out(lambda at: 0, prefetch, free=lambda at: 1e9 * (1 - 0.993**at))
     assert judged(samples).verdict == "fragmentation"
+
+
+@pytest.mark.parametrize(
+    ("at_stake", "verdict", "awaited"), [(0, "bounded", None), (8e6, "leak", 1200)]
+)
+def test_a_buffer_whose_items_an_episode_may_keep_gets_more_time(at_stake, verdict, awaited):
+    def replay(at):
+        return Holding("replay", "", OBJECTS, at, at * 4e4, capacity=5000, fill=at / 5000, item=4e4)
+
+    episode = Holding("episode", "a list", PASSING, 200, 0, at_stake=at_stake)
+    samples = [
+        replace(each, holdings=each.holdings and (*each.holdings, episode))
+        for each in written_out(lambda at: at * 4e4, replay)
+    ]
+    assert judged(samples).verdict == verdict
+    assert patience.stretch(Buffers(Evidence(samples, Budget())).net) == awaited

@@ -93,6 +93,12 @@ def test_a_backlog(leak):
         backlog.append(replay[-1])
         del backlog[: bool(step % 20)]
 
+def test_a_backlog_that_grows_in_bursts(leak):
+    backlog = []
+    for step, replay, transition in transitions(leak):
+        replay.extend(new := [floats() for _ in range(1 + 20 * (step % 200 == 0))])
+        backlog = [*backlog, *new][1:]
+
 def test_a_list_beside_an_episodes(leak):
     lists = [], []
     for step, replay, transition in transitions(leak):
@@ -212,5 +218,8 @@ def test_a_list_that_feeds_no_buffer_is_not_excused_by_one(entry):
     assert entry("ever_longer_lists")["verdict"] in ("leak", "inconclusive")
 
 
-def test_a_list_that_is_never_quite_emptied_is_a_leak(entry):
-    assert entry("a_list_that_keeps_a_tenth_at_each_end")["verdict"] == "leak"
+@pytest.mark.parametrize(
+    "name", ["a_list_that_keeps_a_tenth_at_each_end", "a_backlog_that_grows_in_bursts"]
+)
+def test_a_list_that_drops_most_of_its_items_is_still_a_leak(entry, name):
+    assert entry(name)["verdict"] == "leak"

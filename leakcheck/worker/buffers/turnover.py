@@ -14,37 +14,41 @@ _MOST_ITEMS = 20_000  # more could not be weighed
 # Times the longest episode so far. One of random length seldom grows beyond the first figure, and
 # one within the second is no sign that they grow.
 _RARELY_LONGER, _ALIKE = 5, 1.25
-_FEWEST_ALIKE = 2  # ends after the first, just as a pass covers three ends of an epoch
+_FEWEST_ALIKE = 2  # ends in a row after a longer one; a pass covers three epochs too
 
 
 class _Place:
     """What has been seen at one place in the program. Each episode may have a new list there."""
 
     def __init__(self) -> None:
-        self._longest = self._alike = 0  # of the lists that were emptied
+        self._longest = self._alike = 0  # of those that have ended, and the ends since a record
         self.gained = self.steps = 0  # items, and the iterations that they took
-        self._length = 0  # of a batch or a window
-        self._was_level = False
+        self._length = self._since = 0  # of a batch or a window, and from which iteration
+        self._was_level = self._was_emptied = False
 
-    def note_end(self, items: int, items_now: int, steps: int) -> None:
+    def note_end(self, items: int, items_now: int, steps: int, iteration: int) -> None:
         """A backlog drops its oldest items too. Unlike a batch or a window, it keeps growing."""
-        is_level = items_now == items
+        is_level, is_record = items_now == items, items > _ALIKE * self._longest
+        self._longest = max(self._longest, items)
         if is_level and self._was_level:
-            self._length = max(self._length, items)
+            if items > self._length:
+                self._length, self._since = items, iteration
         elif self.gained and items_now > _ALIKE * steps * self.gained / self.steps:
-            # It has more than can be new, so some were carried over.
+            self._alike = 0  # it has more than can be new, so some were carried over
+        elif items_now <= self._longest / 2:
+            self._alike, self._was_emptied = self._alike + 1, True
+        if is_record:
             self._alike = 0
-        elif items_now <= items / 2:
-            self._alike += items <= _ALIKE * self._longest
-            self._longest = max(self._longest, items)
         self._was_level = is_level
 
     def expects(self, items: int) -> bool:
-        return items <= min(max(self._length, _RARELY_LONGER * self._longest), _MOST_ITEMS)
+        most = _RARELY_LONGER * self._longest if self._was_emptied else self._length
+        return items <= min(most, _MOST_ITEMS)
 
-    def vouches_for(self, items: int) -> bool:
+    def vouches_for(self, items: int, iteration: int) -> bool:
         is_usual = self._alike >= _FEWEST_ALIKE and items <= _ALIKE * self._longest
-        return is_usual or items <= self._length
+        # A backlog that grows in bursts keeps its length too, but never for half of the run.
+        return is_usual or (items <= self._length and self._since <= iteration / 2)
 
 
 class _Life(NamedTuple):
@@ -77,14 +81,13 @@ class Turnover:
         for contents, step in found:
             with contextlib.suppress(RuntimeError, StopIteration):  # a thread has changed it
                 lives.append((self._life(contents, step), step))
-        self._note_changes([life for life, _ in lives], max(iteration - self._iteration, 1))
-        self._iteration = iteration
+        self._note_changes([life for life, _ in lives], iteration)
         passing: Dict[int, bool] = {}
         outer: Set[int] = set()
         for life, step in lives:
             places = [self._places.get(at) or _Place() for at in (life.place, life.first_place)]
             if any(place.expects(life.items) for place in places):
-                passing[life.container] = any(place.vouches_for(life.items) for place in places)
+                passing[life.container] = any(p.vouches_for(life.items, iteration) for p in places)
             if places[0].gained:
                 outer.update(map(id, search.way_to(step)))
         # One that holds a growing container may hand it on to the next, so that speaks for itself.
@@ -96,7 +99,8 @@ class Turnover:
         so_far = next(filter(life.continues, self._lives), life)
         return life._replace(first_place=so_far.first_place)
 
-    def _note_changes(self, lives: List[_Life], steps: int) -> None:
+    def _note_changes(self, lives: List[_Life], iteration: int) -> None:
+        steps = max(iteration - self._iteration, 1)
         for earlier in self._lives:
             same = [life.items for life in lives if life.continues(earlier)]
             heirs = [life.items for life in lives if life.place == earlier.place]
@@ -105,5 +109,5 @@ class Turnover:
                 place.gained += same[0] - earlier.items
                 place.steps += steps
             elif heirs and not same:
-                self._places[earlier.place].note_end(earlier.items, heirs[0], steps)
-        self._lives = lives
+                self._places[earlier.place].note_end(earlier.items, heirs[0], steps, iteration)
+        self._lives, self._iteration = lives, iteration
