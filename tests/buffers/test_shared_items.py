@@ -129,8 +129,9 @@ def test_a_list_that_keeps_a_tenth_at_each_end(leak):
         if step % 150 == 149:
             pending = [(at, each) for at, each in pending if at % 10 == 0]
 
+@pytest.mark.leak(max_slope=1000)
 def test_a_list_that_doubles_between_ends(leak):
-    log, length = [], 25
+    log, length = [], 66  # its fourth end comes just before the run's
     for _, replay, transition in transitions(leak):
         replay.append(transition)
         log.append(transition)

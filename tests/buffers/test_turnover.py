@@ -17,8 +17,8 @@ def vouched_for(step_of, stride, iterations=3000):
         rows = step_of(rows, replay, step)
         if step > 100 and step % stride == 0 and rows:
             seen = CONTAINERS["builtins.list"].read(rows), Step(rows, "rows", 0)
-            is_sure = turnover.passing([seen], step).get(id(rows), False)
-            found += [is_sure] * (step >= 1000)
+            at_stake = turnover.passing([seen], step).get(id(rows))
+            found += [at_stake == 0] * (step >= 1000)
     return found
 
 

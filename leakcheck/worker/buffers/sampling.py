@@ -25,11 +25,11 @@ def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding
     return whole._replace(shared_item=_mean(latest))
 
 
-def passing(name: str, kind: str, contents: Contents, scales: Scales, is_sure: bool) -> Holding:
+def passing(name: str, kind: str, contents: Contents, scales: Scales, at_stake: int) -> Holding:
     """Its own bytes. What it shares is left on the scales, for a buffer that is weighed later."""
-    at_stake = 0.0 if is_sure else contents.count * _mean(_latest(contents, others=1))
+    size = at_stake and at_stake * _mean(_latest(contents, others=1))
     whole = _holding(name, kind, contents, _sample(contents, scales))
-    return whole._replace(keeps=PASSING, at_stake=at_stake)
+    return whole._replace(keeps=PASSING, at_stake=size)
 
 
 def _mean(weights: Weights) -> float:

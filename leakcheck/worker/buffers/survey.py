@@ -21,7 +21,7 @@ _MOST_UNLIMITED = 60  # holders with no limit that are read: the longest
 _MOST_SOUGHT = 2000  # libraries have a few hundred
 
 Found = Tuple[str, Container, Any]
-Passing = Tuple[Found, bool]  # and whether it is sure to drop its items
+Passing = Tuple[Found, int]  # and how many items it may come to keep for good
 
 
 class Surveyor:
@@ -49,12 +49,12 @@ class Surveyor:
     def _containers_and_arrays(self, sought: List[Any], iteration: int) -> List[Holding]:
         passing, found, holdings = self._find_named(sought, iteration)
         scales = Scales(frees_cycles=self._collects)
-        for (name, container, thing), is_sure in passing:
+        for (name, container, thing), at_stake in passing:
             with contextlib.suppress(Exception):
                 contents = container.read(thing)
                 if contents and scales.objects < _MOST_OBJECTS_IN_ALL / 2:
                     holdings.append(
-                        sampling.passing(name, container.kind, contents, scales, is_sure)
+                        sampling.passing(name, container.kind, contents, scales, at_stake)
                     )
         for name, container, thing in found:
             # Another thread may change it meanwhile, or a new release may keep it otherwise.

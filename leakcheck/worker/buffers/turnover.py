@@ -42,13 +42,15 @@ class _Place:
         self._was_level = is_level
 
     def expects(self, items: int) -> bool:
-        most = _RARELY_LONGER * self._longest if self._was_emptied else self._length
-        return items <= min(most, _MOST_ITEMS)
+        has_dropped = self._was_emptied or self._length > 0
+        return has_dropped and items <= min(_RARELY_LONGER * self._longest, _MOST_ITEMS)
 
-    def vouches_for(self, items: int, iteration: int) -> bool:
+    def at_stake(self, items: int, iteration: int) -> int:
+        """How many items it may come to keep for good, unless it is sure to drop them."""
         is_usual = self._alike >= _FEWEST_ALIKE and items <= _ALIKE * self._longest
         # A backlog that grows in bursts keeps its length too, but never for half of the run.
-        return is_usual or (items <= self._length and self._since <= iteration / 2)
+        is_level = items <= self._length and self._since <= iteration / 2
+        return 0 if is_usual or is_level else max(items, self._longest)
 
 
 class _Life(NamedTuple):
@@ -75,23 +77,24 @@ class Turnover:
         self._iteration = 0
         self._places: Dict[int, _Place] = defaultdict(_Place)
 
-    def passing(self, found: List[Tuple[Contents, search.Step]], iteration: int) -> Dict[int, bool]:
-        """The ids of those that are, in one survey, and whether each is sure to drop its items."""
+    def passing(self, found: List[Tuple[Contents, search.Step]], iteration: int) -> Dict[int, int]:
+        """The ids of those that are, in one survey, each with the items that are at stake."""
         lives = []
         for contents, step in found:
             with contextlib.suppress(RuntimeError, StopIteration):  # a thread has changed it
                 lives.append((self._life(contents, step), step))
         self._note_changes([life for life, _ in lives], iteration)
-        passing: Dict[int, bool] = {}
+        passing: Dict[int, int] = {}
         outer: Set[int] = set()
         for life, step in lives:
             places = [self._places.get(at) or _Place() for at in (life.place, life.first_place)]
-            if any(place.expects(life.items) for place in places):
-                passing[life.container] = any(p.vouches_for(life.items, iteration) for p in places)
+            known = [place for place in places if place.expects(life.items)]
+            if known:
+                passing[life.container] = min(p.at_stake(life.items, iteration) for p in known)
             if places[0].gained:
                 outer.update(map(id, search.way_to(step)))
         # One that holds a growing container may hand it on to the next, so that speaks for itself.
-        return {key: is_sure for key, is_sure in passing.items() if key not in outer}
+        return {key: items for key, items in passing.items() if key not in outer}
 
     def _life(self, contents: Contents, step: search.Step) -> _Life:
         oldest = id(next(iter(contents.items()))[-1])
