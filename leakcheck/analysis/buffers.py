@@ -59,7 +59,8 @@ class Buffers:
     @cached_property
     def _may_be_kept(self) -> bool:
         """Whether a list has items that were counted with a buffer, and may never drop them."""
-        at_stake = sum(holding.at_stake for holding in self._surveyed[-1].holdings or ())
+        # The last survey does not see one that has just been emptied.
+        at_stake = max(sum(h.at_stake for h in s.holdings or ()) for s in self._surveyed[-2:])
         return at_stake > self.raw.limit * (self.raw.last.iteration - self._middle)
 
     @cached_property

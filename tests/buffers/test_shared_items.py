@@ -1,4 +1,4 @@
-"""Filling buffers whose items something else may keep: a cycle, a list, or Arrow's C++."""
+"""Filling buffers whose items something else may keep: a cycle, a batch or an episode."""
 
 import pytest
 
@@ -22,11 +22,6 @@ def family():
     parent = types.SimpleNamespace(state=floats())
     parent.child = types.SimpleNamespace(parent=parent)
     return parent
-
-@pytest.fixture
-def table():
-    pa = pytest.importorskip("pyarrow")
-    return lambda: pa.table({"text": ["x" * 396] * 100})
 
 def test_cycles(leak):
     replay_of(leak, family)
@@ -142,33 +137,25 @@ def test_a_list_that_doubles_between_ends(leak):
 def test_cycles_with_no_collector(leak):
     replay_of(leak, family)
 
-def test_a_concatenation_of_the_tables(leak, table):
-    import pyarrow as pa
+def test_frames(leak):
+    pd = pytest.importorskip("pandas")
+    replay_of(leak, lambda: pd.DataFrame({"number": floats()}))
+
+def test_a_shuffled_dataset_beside(leak):
+    dataset = [floats() for _ in range(500)]
+    order = dataset[:]
+    for step, replay, transition in transitions(leak):
+        replay.append(transition)
+        if step % 200 == 0:
+            random.shuffle(order)
+
+def test_a_concatenation_of_the_tables(leak):
+    pa = pytest.importorskip("pyarrow")
+    table = lambda: pa.table({"text": ["x" * 396] * 100})
     replay, everything = collections.deque(maxlen=5000), table()
     for _ in leak.loop():
         replay.append(table())
         everything = pa.concat_tables([everything, replay[-1]])
-
-def test_tables(leak, table):
-    replay_of(leak, table)
-
-def test_frames(leak, table):
-    pytest.importorskip("pandas")
-    replay_of(leak, lambda: table().to_pandas())
-
-def test_a_column_of_each_table_kept(leak, table):
-    replay_of(leak, table, lambda table: [table["text"]])
-
-def test_a_row_of_each_table_kept(leak, table):
-    replay_of(leak, table, lambda table: [table.slice(0, 1)])
-
-def test_leak_beside_a_mapped_file(leak, table, tmp_path):
-    import ctypes, pyarrow as pa
-    with pa.ipc.new_file(tmp_path / "rows", table().schema) as writer:
-        writer.write_table(pa.concat_tables([table()] * 1500))
-    reader, libc = pa.ipc.open_file(pa.memory_map(str(tmp_path / "rows"))), ctypes.CDLL(None)
-    batches = map(reader.get_batch, range(1500))
-    replay_of(leak, batches.__next__, lambda _: [] * bool(libc.malloc(SIZE)))
 """
 
 
@@ -179,7 +166,8 @@ def entry(shared_project):
 
 
 @pytest.mark.parametrize(
-    "name", ["cycles", "tables", "frames", "sampled_batches", "episodes", "a_window"]
+    "name",
+    ["cycles", "frames", "a_shuffled_dataset_beside", "sampled_batches", "episodes", "a_window"],
 )
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
     found = entry(name)
@@ -191,11 +179,10 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
 @pytest.mark.parametrize(
     "name",
     [
-        *("one_part_of_each_cycle_kept", "items_linked_both_ways", "leak_beside_a_mapped_file"),
+        *("one_part_of_each_cycle_kept", "items_linked_both_ways"),
         *("a_list_that_gains_at_the_front", "a_list_that_a_passing_one_hands_on"),
         *("a_list_that_is_cleared_once", "a_list_that_doubles_between_ends"),
         *("cycles_with_no_collector", "a_concatenation_of_the_tables"),
-        *("a_column_of_each_table_kept", "a_row_of_each_table_kept"),
     ],
 )
 def test_what_outlives_the_buffer_is_a_leak_at_its_own_rate(entry, name):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 WEIGHED = """
-import collections, dataclasses, gc, io, json, sys
+import collections, dataclasses, gc, json
 import numpy as np
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.heap import Heap
@@ -64,40 +64,18 @@ found["text array"] = weigh(lambda i: np.array([str(i)]), 2000)
 found["dates"] = weigh(lambda i: np.arange(5).astype("datetime64[s]"), 5000)
 """
 
-TABLES = """
-import pandas as pd, pyarrow as pa, pyarrow.parquet as pq
+FRAMES = """
+import pandas as pd
 
-words = [f"a caption of number {i}" for i in range(1000)]
-def table(i=0):
-    return pa.table({"number": np.ones(1000), "text": words})
-
-def message(i):
-    with pa.ipc.new_stream(sink := io.BytesIO(), dataset.schema) as writer:
-        writer.write_table(table())
-    return pa.ipc.open_stream(sink.getvalue()).read_next_batch()
-
-dataset = pa.concat_tables([table()] * 20).combine_chunks()
-frame = table().to_pandas()
-parquet, csv = frame.to_parquet(), frame.to_csv()
-found["table"] = weigh(table)
-found["batches of a table"] = weigh(lambda i: table().to_batches(100))
-found["message"] = weigh(message)
-found["nested"] = weigh(lambda i: pa.array([{"a": [1.0] * 10, "b": w} for w in words[:300]]))
-found["dictionary"] = weigh(lambda i: pa.array(words).dictionary_encode())
-found["tensors"] = weigh(lambda i: pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((50, 9, 9))))
-found["as NumPy's"] = weigh(lambda i: pa.array([0.5] * 2000).to_numpy())
-found["frame"] = weigh(lambda i: pd.DataFrame({"number": np.ones(1000), "text": words}))
+found["frame"] = weigh(lambda i: pd.DataFrame({"a": np.ones(1000), "b": np.ones(1000)}))
 found["looked up"] = weigh(lambda i: (index := pd.Index(np.sin(np.arange(1000))), 0.5 in index))
-found["frame from Parquet"] = weigh(lambda i: pd.read_parquet(io.BytesIO(parquet)))
-found["frame from CSV"] = weigh(lambda i: pd.read_csv(io.StringIO(csv)))
-found["beside a dataset's rows"] = weigh(lambda i: (table(), dataset.slice(i * 7919 % 19_000, 900)))
 """
 
 
 @pytest.mark.parametrize(
     ("items", "kinds", "needs"),
-    [(OBJECTS, 12, ()), (TABLES, 12, ("pandas", "pyarrow"))],
-    ids=["objects", "tables"],
+    [(OBJECTS, 12, ()), (FRAMES, 2, ("pandas",))],
+    ids=["objects", "frames"],
 )
 def test_items_weigh_what_they_were_given_within_the_stated_doubt(items, kinds, needs):
     for library in needs:

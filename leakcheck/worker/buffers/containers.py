@@ -15,7 +15,7 @@ from leakcheck.worker.kinds import attributes
 _LRU_LINK_BYTES = chunk(56)  # lru_list_elem in _functoolsmodule.c
 _CACHETOOLS_DOUBT = 200  # an item; each policy keeps links or counters of its own
 _FEWEST_SLOTS = 64  # a shorter list with a None in it is a record, not a buffer
-_SHORTEST = 16  # of the tuples and tables that are read; a shorter one is a record or a batch
+_SHORTEST_TUPLE = 16  # a shorter one is a record, and a longer one may be a column of a batch
 
 
 class Contents(NamedTuple):
@@ -35,7 +35,6 @@ class Container(NamedTuple):
     read: Callable[[Any], Optional[Contents]]
     # Whether one that no name leads to is still worth finding. There are too many lists for that.
     is_sought: bool = True
-    has_own_items: bool = True  # or else each reading makes new objects to stand for them
 
 
 def _deque(thing: Any) -> Contents:
@@ -59,7 +58,7 @@ def _tuple(thing: Any) -> Optional[Contents]:
 
     count = tuple.__len__(thing)
     contents = Contents(count, lambda: zip(tuple.__iter__(thing)), tuple.__sizeof__(thing))
-    return contents._replace(newest_first=newest_first) if count >= _SHORTEST else None
+    return contents._replace(newest_first=newest_first) if count >= _SHORTEST_TUPLE else None
 
 
 def _slots(capacity: int, slots: Callable[[], Iterable[Any]]) -> Contents:
@@ -152,20 +151,6 @@ def _grain_prefetch(thing: Any) -> Contents:
     return Contents(count, results, 0, capacity, makers=own["_target_num_threads"])
 
 
-def _arrow_chunks(thing: Any) -> Optional[Contents]:
-    """A concatenation shares the chunks of all its parts, and so does pandas' of text."""
-    columns = thing.columns if isinstance(thing, sys.modules["pyarrow"].Table) else [thing]
-    count = max((column.num_chunks for column in columns), default=0)
-    columns = [column for column in columns if column.num_chunks == count]
-
-    def rows(order: Iterable[int]) -> Iterable[Item]:
-        return ([column.chunk(at) for column in columns] for at in order)
-
-    contents = Contents(count, lambda: rows(range(count)), 0)
-    contents = contents._replace(newest_first=lambda: rows(reversed(range(count))))
-    return contents if count >= _SHORTEST else None
-
-
 CONTAINERS = {
     "collections.deque": Container("a deque", _deque),
     "functools._lru_cache_wrapper": Container("an lru_cache", _lru_cache),
@@ -178,6 +163,4 @@ CONTAINERS = {
     "builtins.dict": Container("a dict", _dict, is_sought=False),
     "builtins.set": Container("a set", _set, is_sought=False),
     "numpy.ndarray": Container("an array of objects", _object_array, is_sought=False),
-    "pyarrow.Table": Container("a Table", _arrow_chunks, False, has_own_items=False),
-    "pyarrow.ChunkedArray": Container("a column", _arrow_chunks, False, has_own_items=False),
 }

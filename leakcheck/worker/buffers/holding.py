@@ -33,10 +33,9 @@ class Holding(NamedTuple):
     mirrored: float = 0.0  # those of its bytes that are in the heap, and that `device` counts too
     shareable: float = 0.0  # those of its bytes that native code may share unseen
     own_item: float = 0.0  # without a limit: the least that a new item takes for itself alone
-    shared_item: float = (
-        0.0  # with a limit: what a new item takes, if one other holder lets go of it
-    )
-    at_stake: float = 0.0  # of a passing one that is not sure to drop its items: their bytes
+    # With a limit: what a new item takes, if one other holder lets go of it.
+    shared_item: float = 0.0
+    at_stake: float = 0.0  # of a passing one: the shared bytes that it may come to keep for good
 
 
 def identity(holding: Holding) -> object:

@@ -27,7 +27,7 @@ def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding
 
 def passing(name: str, kind: str, contents: Contents, scales: Scales, at_stake: int) -> Holding:
     """Its own bytes. What it shares is left on the scales, for a buffer that is weighed later."""
-    size = at_stake and at_stake * _mean(_latest(contents, others=1))
+    size = at_stake and at_stake * (_mean(_latest(contents, 1)) - _mean(_latest(contents, 0)))
     whole = _holding(name, kind, contents, _sample(contents, scales))
     return whole._replace(keeps=PASSING, at_stake=size)
 
@@ -61,7 +61,7 @@ def _holding(name: str, kind: str, contents: Contents, weights: Weights) -> Hold
 
 def _latest(contents: Contents, others: int) -> Weights:
     items = list(itertools.islice((contents.newest_first or contents.items)(), _LATEST_ITEMS))
-    return Scales(others, slices_pin=True).weigh(items, _LATEST_OBJECTS)
+    return Scales(others).weigh(items, _LATEST_OBJECTS)
 
 
 def _sample(contents: Contents, scales: Scales) -> Weights:

@@ -4,7 +4,7 @@ import contextlib
 import heapq
 import threading
 import weakref
-from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Tuple
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.worker.buffers import arrays, by_type, elements, sampling, search, tf_data
 from leakcheck.worker.buffers.containers import CONTAINERS, Container, Contents
@@ -49,13 +49,7 @@ class Surveyor:
     def _containers_and_arrays(self, sought: List[Any], iteration: int) -> List[Holding]:
         passing, found, holdings = self._find_named(sought, iteration)
         scales = Scales(frees_cycles=self._collects)
-        for (name, container, thing), at_stake in passing:
-            with contextlib.suppress(Exception):
-                contents = container.read(thing)
-                if contents and scales.objects < _MOST_OBJECTS_IN_ALL / 2:
-                    holdings.append(
-                        sampling.passing(name, container.kind, contents, scales, at_stake)
-                    )
+        first = list(_weigh_passing(passing, scales))
         for name, container, thing in found:
             # Another thread may change it meanwhile, or a new release may keep it otherwise.
             with contextlib.suppress(Exception):
@@ -71,7 +65,9 @@ class Surveyor:
                     holdings.append(sampling.holding(name, container.kind, contents, scales))
                     if id(thing) not in self._names:
                         self._idle[id(thing)] = holdings[-1]
-        return holdings
+        kept = scales.kept_elsewhere()
+        # Nothing is at stake if no buffer has gained by what it left, as with a shuffled dataset.
+        return holdings + [h._replace(at_stake=0.0) if left <= kept else h for h, left in first]
 
     def stages(self, looped_over: Callable[[], Any]) -> List[Stage]:
         """Of the running pipeline that has made most elements, or else of the loop's input.
@@ -129,9 +125,7 @@ class Surveyor:
         self._namespaces = self._namespaces or search.users_namespaces()
         search.walk(self._namespaces, visit)
         longest = heapq.nlargest(_MOST_UNLIMITED, unlimited, key=lambda each: each[0].count)
-        passing = self._turnover.passing(
-            [(c, step) for c, row, step in longest if row.has_own_items], iteration
-        )
+        passing = self._turnover.passing([(c, step) for c, _, step in longest], iteration)
         # To keep one that is inside a passing container would make it weigh nothing there.
         named = [
             (name(step), row, step.thing)
@@ -156,6 +150,17 @@ class Surveyor:
                     function = _function_name(thing)
                     if function or contents.capacity is not None:
                         yield function, container, thing
+
+
+def _weigh_passing(passing: List[Passing], scales: Scales) -> Iterator[Tuple[Holding, Set[int]]]:
+    """Each with the ids of the objects that it has left on the scales, if it may keep them."""
+    for (name, container, thing), at_stake in passing:
+        with contextlib.suppress(Exception):
+            contents = container.read(thing)
+            if contents and scales.objects < _MOST_OBJECTS_IN_ALL / 2:
+                before = scales.kept_elsewhere() if at_stake else set()
+                holding = sampling.passing(name, container.kind, contents, scales, at_stake)
+                yield holding, scales.kept_elsewhere() - before if at_stake else set()
 
 
 def _function_name(thing: Any) -> str:

@@ -8,7 +8,6 @@ import sys
 from typing import Any, Dict, List, NamedTuple, Sequence, Set
 
 from leakcheck.worker.buffers import cycles, tensor_pool, weights
-from leakcheck.worker.buffers.arrow_data import Columns
 from leakcheck.worker.buffers.storages import Storages
 from leakcheck.worker.buffers.weights import EXACT, WITH_SUBCLASSES
 from leakcheck.worker.kinds import ByType
@@ -16,7 +15,6 @@ from leakcheck.worker.kinds import ByType
 Item = Sequence[Any]  # one entry for each reference that the container has to a part of the item
 
 _OBJECTS_FOR_TEXT = 40  # are weighed in the time that it takes to ask a tensor for its lengths
-_OBJECTS_FOR_A_COLUMN = 5  # or to ask an Arrow array for its buffers
 
 
 class Weights(NamedTuple):
@@ -45,22 +43,19 @@ class Scales:
     With `others`, an object still counts if so many references to it are elsewhere.
     """
 
-    def __init__(
-        self, others: int = 0, slices_pin: bool = False, frees_cycles: bool = True
-    ) -> None:
+    def __init__(self, others: int = 0, frees_cycles: bool = True) -> None:
         self.objects = 0  # looked at so far
         self._met: Dict[int, int] = {}
         self._frees_cycles = frees_cycles
-        self._columns = Columns(slices_pin)
-        # For the objects that share their data in C++, where Python counts no references.
-        self._native_data = {
-            weights.torch_tensor: Storages(others).freed_with,
-            weights.arrow_columns: self._columns.freed_with,
-        }
+        self._storages = Storages(others)
         self._counted: Set[int] = set()
         self._weigher = ByType(WITH_SUBCLASSES)
         fresh = object()
         self._elsewhere = sys.getrefcount(fresh) + others  # a variable and an argument are ours
+
+    def kept_elsewhere(self) -> Set[int]:
+        """The ids of the objects that have been met, and have not counted so far."""
+        return self._met.keys() - self._counted
 
     def weigh(self, items: List[Item], most_objects: int) -> Weights:
         """Empties `items`, whose references would count as someone else's.
@@ -109,10 +104,8 @@ class Scales:
         load.doubt += doubt
         if weights.may_share(thing, weigher):
             load.shareable += size
-        if weigher in self._native_data:
-            arrays = self._columns.arrays
-            data, doubt = self._native_data[weigher](thing)
-            self.objects += _OBJECTS_FOR_A_COLUMN * (self._columns.arrays - arrays)
+        if weigher is weights.torch_tensor:
+            data, doubt = self._storages.freed_with(thing)
             size += data
             load.doubt += doubt
             load.shareable += data  # `from_numpy` hides its array

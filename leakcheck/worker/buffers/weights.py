@@ -2,7 +2,6 @@
 
 import gc
 import mmap
-import re
 import sys
 import types
 from typing import Any, Callable, Dict, List, Tuple
@@ -21,12 +20,12 @@ _NATIVE_DOUBT = 250
 _JAX_BYTES, _JAX_DOUBT = 3100, 1400  # 2 KB for a computed array, and over 4 KB after device_put
 _SHARD_BYTES = 1000  # of JAX's, for each further device
 _CAPSULE_BYTES = 2200  # it may own nothing but the data, or all of JAX's records
+_ARROW_BYTES = 800  # with a few short strings; a slice has less, so this is its own doubt
 _VIEW_BYTES = 700  # of PyTorch's, which records how it was cut
 _INLINE_TEXT, _TEXT_HEADER = 22, 24  # a longer tstring is a block of its own (ctstring_internal.h)
 _TEXT_PADDING = 24  # on average: its terminator, rounding up to 16, and malloc's header
 _TIME_UNIT_BYTES = 40  # PyArray_DatetimeDTypeMetaData in ndarraytypes.h
 _HEAP_TYPE = 1 << 9
-_OWNING_CAPSULE = re.compile(' NULL |"arrow::')  # by its name, or its lack of one
 
 
 def chunk(size: int) -> int:
@@ -121,9 +120,9 @@ def is_lent(thing: Any) -> bool:
 
 
 def _is_in_capsule(thing: Any) -> bool:
-    """As those of `jax.device_get` and Arrow are. Any other, such as DLPack's, only lends data."""
+    """As that of `jax.device_get` is. One with a name, such as DLPack's, only lends its data."""
     base = sys.modules["numpy"].ndarray.base.__get__(thing)
-    return bool(type_name(type(base)) == "PyCapsule" and _OWNING_CAPSULE.search(repr(base)))
+    return bool(type_name(type(base)) == "PyCapsule" and " NULL " in repr(base))
 
 
 def may_share(thing: Any, weigher: Callable[[Any], Weight]) -> bool:
@@ -180,9 +179,12 @@ def jax_array(thing: Any) -> Weight:
     return size + _JAX_BYTES + (shards - 1) * _SHARD_BYTES, doubt + shards * _JAX_DOUBT, []
 
 
-def arrow_columns(thing: Any) -> Weight:
-    """Without its arrays, which `Columns` finds."""
-    return instance(thing)
+def _arrow_column(_: Any) -> Weight:
+    """Only its records, since pandas keeps a frame's column names in one.
+
+    Arrow does not tell who else has the data, and to take it as owned would hide a concatenation.
+    """
+    return _ARROW_BYTES, _ARROW_BYTES, []
 
 
 def _pandas_lookup_table(thing: Any) -> Weight:
@@ -216,8 +218,5 @@ WITH_SUBCLASSES: Dict[str, Callable[[Any], Weight]] = {
     "jaxlib.ArrayImpl": jax_array,
     "PIL.Image": _pillow_image,
     "pandas.HashTable": _pandas_lookup_table,
-    **{
-        f"pyarrow.{name}": arrow_columns
-        for name in ("Table", "RecordBatch", "ChunkedArray", "Array")
-    },
+    "pyarrow.ChunkedArray": _arrow_column,
 }
