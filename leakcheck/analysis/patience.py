@@ -132,9 +132,8 @@ def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:
     unsettled = [trend for trend in evidence.trends.values() if not trend.is_level]
     if any(trend.is_leaking for trend in unsettled):
         yield _past_first_epoch(evidence)
-        may_settle = evidence.budget.buffering.awaits_an_end or any(
-            may_be_teeth(evidence, name) for name in evidence.memory
-        )
+        has_teeth = any(may_be_teeth(evidence, name) for name in evidence.memory)
+        may_settle = has_teeth or _may_see_an_end(evidence)
     else:
         may_settle = any(_may_settle(evidence, trend) for trend in unsettled)
     if may_settle:
@@ -148,6 +147,12 @@ def may_be_teeth(evidence: Evidence, name: str) -> bool:
         return False
     trend = evidence.trend(name)
     return trend.is_leaking and trend.growth.slope <= evidence.limit + th.BEYOND_TEETH * blur
+
+
+def _may_see_an_end(evidence: Evidence) -> bool:
+    """An episode gets one stretch. A list that outlasts that too is taken to keep its items."""
+    is_first = evidence.last.elapsed < th.WORTH_STRETCHING * evidence.settings.seconds
+    return evidence.budget.buffering.awaits_an_end and is_first
 
 
 def _past_first_epoch(evidence: Evidence) -> _Awaited:

@@ -212,3 +212,5 @@ def test_a_buffer_whose_items_an_episode_may_keep_gets_more_time(at_stake, verdi
     ]
     assert judged(samples).verdict == verdict
     assert patience.stretch(Buffers(Evidence(samples, Budget())).net) == awaited
+    stretched = [replace(s, seconds=2 * s.seconds, elapsed=2 * s.elapsed) for s in samples]
+    assert patience.stretch(Buffers(Evidence(stretched, Budget())).net) is None

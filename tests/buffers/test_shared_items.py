@@ -116,6 +116,14 @@ def test_a_list_that_is_cleared_once(leak):
         replay.append(transition)
         log = [*log, transition] if step != 400 else []
 
+def test_two_lists_that_are_cleared_once(leak):
+    log, copy = [], []
+    for step, replay, transition in transitions(leak):
+        for each in replay, log, copy:
+            each.append(transition)
+        if step == 400:
+            log, copy = [], []
+
 def test_a_list_that_keeps_a_tenth_at_each_end(leak):
     pending = []
     for step, replay, transition in transitions(leak):
@@ -183,6 +191,7 @@ def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
         *("a_list_that_gains_at_the_front", "a_list_that_a_passing_one_hands_on"),
         *("a_list_that_is_cleared_once", "a_list_that_doubles_between_ends"),
         *("cycles_with_no_collector", "a_concatenation_of_the_tables"),
+        "two_lists_that_are_cleared_once",
     ],
 )
 def test_what_outlives_the_buffer_is_a_leak_at_its_own_rate(entry, name):

@@ -13,6 +13,7 @@ _MOST_OBJECTS = 40_000  # weighed in one holder, in about 0.1 s; a larger holder
 _BLOCKS = 4  # of neighbours in a sample: an item often shares its arrays with the next
 _LATEST_ITEMS = 32  # weighed in a holder with no limit, which is only to be named
 _LATEST_OBJECTS = 700  # in those, since a survey reads dozens of such holders
+_MOST_SHARERS = 3  # of a passing container's item: the buffer, and two more lists
 
 
 def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding:
@@ -27,9 +28,13 @@ def holding(name: str, kind: str, contents: Contents, scales: Scales) -> Holding
 
 def passing(name: str, kind: str, contents: Contents, scales: Scales, at_stake: int) -> Holding:
     """Its own bytes. What it shares is left on the scales, for a buffer that is weighed later."""
-    size = at_stake and at_stake * (_mean(_latest(contents, 1)) - _mean(_latest(contents, 0)))
+    size = at_stake and at_stake * _shared_item(contents)
     whole = _holding(name, kind, contents, _sample(contents, scales))
     return whole._replace(keeps=PASSING, at_stake=size)
+
+
+def _shared_item(contents: Contents) -> float:
+    return _mean(_latest(contents, others=_MOST_SHARERS)) - _mean(_latest(contents, others=0))
 
 
 def _mean(weights: Weights) -> float:
