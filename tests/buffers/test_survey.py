@@ -162,3 +162,17 @@ def test_a_survey_keeps_nothing_alive():
         assert [reference() for reference in references] == [None, None]
     finally:
         gc.enable()
+
+
+def test_items_are_at_stake_in_two_lists_that_were_emptied_once():
+    replay, log, copy, surveyor = collections.deque(maxlen=1000), [], [], Surveyor()
+    for iteration in range(1, 161):
+        replay.append(bytes(5000))
+        log.append(replay[-1])
+        copy.append(replay[-1])
+        if iteration == 130:
+            log.clear()
+            copy.clear()
+        if iteration % 40 == 0:
+            holdings = surveyor.survey(iteration)
+    assert sum(each.at_stake for each in holdings) == pytest.approx(120 * 5000, rel=0.05)
