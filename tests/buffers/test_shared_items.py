@@ -1,19 +1,10 @@
 """Filling buffers whose items something else may keep: a cycle, a batch or an episode."""
 
 import pytest
+from replays import REPLAY, assert_is_filling
 
 SCENARIOS = """
-import collections, random, types
-import numpy as np
-
-pytestmark = pytest.mark.leak(iterations=1000)
-SIZE = 40_000
-
-def replay_of(leak, make, also=lambda item: []):
-    replay, kept = collections.deque(maxlen=5000), []
-    for _ in leak.loop():
-        replay.append(make())
-        kept += also(replay[-1])
+import random, types
 
 def floats():
     return np.ones(SIZE // 8)
@@ -169,7 +160,7 @@ def test_a_concatenation_of_the_tables(leak):
 
 @pytest.fixture(scope="module")
 def entry(shared_project):
-    run = shared_project.write(SCENARIOS).run()
+    run = shared_project.write(REPLAY + SCENARIOS).run()
     return lambda name: run.unless_skipped(f"test_{name}")
 
 
@@ -178,10 +169,7 @@ def entry(shared_project):
     ["cycles", "frames", "a_shuffled_dataset_beside", "sampled_batches", "episodes", "a_window"],
 )
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
-    found = entry(name)
-    assert found["verdict"] == "bounded", found["message"]
-    assert found["forecast"]["holder"] == "replay"
-    assert 40_000 < found["forecast"]["filling_rate"] < 48_000  # with the libraries' records
+    assert_is_filling(entry(name))
 
 
 @pytest.mark.parametrize(

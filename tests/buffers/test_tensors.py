@@ -1,19 +1,10 @@
 """Filling buffers of frameworks' tensors, whose bytes Python does not declare."""
 
 import pytest
+from replays import REPLAY, assert_is_filling
 
 SCENARIOS = """
-import collections, copy, ctypes
-import numpy as np
-
-pytestmark = pytest.mark.leak(iterations=1000)
-SIZE = 40_000
-
-def replay_of(leak, make, also=lambda item: []):
-    replay, kept = collections.deque(maxlen=5000), []
-    for _ in leak.loop():
-        replay.append(make())
-        kept += also(replay[-1])
+import copy, ctypes
 
 def floats():
     return np.ones(SIZE // 4, np.float32)
@@ -129,7 +120,7 @@ def test_tensorflow_text(leak):
 
 @pytest.fixture(scope="module")
 def entry(shared_project):
-    run = shared_project.write(SCENARIOS).run(CUDA_VISIBLE_DEVICES="-1")
+    run = shared_project.write(REPLAY + SCENARIOS).run(CUDA_VISIBLE_DEVICES="-1")
     return lambda name: run.unless_skipped(f"test_{name}")
 
 
@@ -143,10 +134,7 @@ def entry(shared_project):
     ],
 )
 def test_a_filling_buffer_is_bounded_by_its_capacity(entry, name):
-    found = entry(name)
-    assert found["verdict"] == "bounded", found["message"]
-    assert found["forecast"]["holder"] == "replay"
-    assert 40_000 < found["forecast"]["filling_rate"] < 48_000  # with the libraries' records
+    assert_is_filling(entry(name))
 
 
 @pytest.mark.parametrize(
