@@ -11,7 +11,7 @@ from leakcheck.analysis import enlargement, patience, work_in_progress
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.decide import decide
 from leakcheck.analysis.evidence import Evidence
-from leakcheck.analysis.fit import Array
+from leakcheck.analysis.fit import Array, off_the_line
 from leakcheck.analysis.holders import Holder, holders_in
 from leakcheck.analysis.judgement import Judgement, passing_judgement, unsettled_judgement
 from leakcheck.analysis.model import Buffering, Sample, Survey
@@ -73,9 +73,8 @@ class Buffers:
             return []
         x = np.array([sample.iteration for sample in later], float)
         lumpy = np.sum([holder.at(later, "bytes") for holder in fed], axis=0)
-        return [
-            h for h in emptied if _scatter(x, lumpy + h.at(later, "bytes")) < _scatter(x, lumpy)
-        ]
+        alone = off_the_line(x, lumpy).std()
+        return [h for h in emptied if off_the_line(x, lumpy + h.at(later, "bytes")).std() < alone]
 
     @cached_property
     def filling(self) -> list[Holder]:
@@ -311,10 +310,6 @@ class Buffers:
             if holder.rate() >= th.HOLDER_IS_CAUSE * slope > 0 or holder.last.obstacle
         ]
         return sorted(found, key=lambda holder: -holder.rate())
-
-
-def _scatter(x: Array, y: Array) -> float:
-    return float(np.std(y - np.polyval(np.polyfit(x, y, 1), x)))
 
 
 def _unrest(y: Array) -> float:

@@ -130,3 +130,9 @@ def without_one_off_drop(y: Array) -> Array:
     if undoes_spike or deepest >= th.ONE_OFF_RATIO * min(next_deepest, -usual):
         return y
     return np.concatenate([y[: at + 1] + deepest - median(steps), y[at + 1 :]])
+
+
+def off_the_line(x: Array, y: Array) -> Array:
+    """How far each point is from the least-squares line through them all."""
+    distances: Array = y - np.polyval(np.polyfit(x, y, 1), x)
+    return distances

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.fit import Array, fit_line
+from leakcheck.analysis.fit import Array, fit_line, off_the_line
 from leakcheck.analysis.model import Sample
 from leakcheck.worker.buffers.holding import CACHED, IN_FLIGHT, OBJECTS, PASSING, Holding, identity
 
@@ -134,8 +134,8 @@ class Holder:
         if not self._burst:
             return 0.0
         sizes = np.array([each.bytes for each in self.readings])
-        line = np.polyval(np.polyfit(self.iterations, sizes, 1), self.iterations)
-        seen = float(np.ptp(sizes - line)) + th.BATCHES_IN_TRANSIT * self.last.item
+        strays = off_the_line(np.array(self.iterations, float), sizes)
+        seen = float(np.ptp(strays)) + th.BATCHES_IN_TRANSIT * self.last.item
         return min(seen, self._in_the_making)
 
     @property
