@@ -11,7 +11,7 @@ from leakcheck.worker.buffers.weighing import Item, Scales, Weights
 
 _MOST_OBJECTS = 40_000  # weighed in one holder, in about 0.1 s; a larger holder is sampled
 _BLOCKS = 4  # of neighbours in a sample: an item often shares its arrays with the next
-_LATEST_ITEMS = 32  # weighed in a holder with no limit, which is only to be named
+_LATEST_ITEMS = 32  # enough to tell what a new item takes, and how much of that is shared
 _LATEST_OBJECTS = 700  # in those, since a survey reads dozens of such holders
 _MOST_SHARERS = 3  # of a passing container's item: the buffer, and two more lists
 
