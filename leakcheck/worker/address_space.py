@@ -42,20 +42,22 @@ class AddressSpace:
 
     def has_changed(self, size: int) -> bool:
         """A survey costs more than all else in a sample, so it is made only then."""
-        return size != self._surveyed_size
+        if size != self._surveyed_size:
+            return True
+        # A large buffer takes one block as it gives another back, which leaves the size as it was.
+        return _arenas_among(start for start, _ in self._arenas) != self._arenas
 
     def survey(self, size: int, pool_addresses: Iterable[int]) -> None:
         self._surveyed_size = size
         rows = proc.mappings("self")
         self._heap_start = min((row.start for row in rows if row.name == b"[heap]"), default=None)
         private = [row for row in rows if _is_anonymous(row) and row.mode == b"rw-p"]
-        self._arenas = [
-            (address, _ARENA_BYTES)
+        self._arenas = _arenas_among(
+            address
             for start, end, _, name in private
             if name != b"[heap]"
             for address in range(start + -start % _ARENA_BYTES, end, _ARENA_BYTES)
-            if _is_arena(address)
-        ]
+        )
         pools = {row for at in pool_addresses for row in private if row.start <= at < row.end}
         self.pool_regions = [(row.start, row.end - row.start) for row in pools]
         self.mappings = len(rows) - len(private) - len(self._arenas)  # each arena has one guard
@@ -110,10 +112,17 @@ def _stack_bytes(guard: proc.Mapping, above: proc.Mapping) -> int:
     return 0
 
 
-def _is_arena(address: int) -> bool:
-    """Whether a `heap_info` stands here. Read through /proc, which cannot fault."""
-    with contextlib.suppress(OSError, struct.error), proc.opened("self", "mem") as memory:
-        header = os.pread(memory.fileno(), struct.calcsize("4N"), address)
+def _arenas_among(addresses: Iterable[int]) -> List[Region]:
+    """Read through /proc, which cannot fault."""
+    with contextlib.suppress(OSError), proc.opened("self", "mem") as memory:
+        return [(at, _ARENA_BYTES) for at in addresses if _is_arena(memory.fileno(), at)]
+    return []
+
+
+def _is_arena(memory: int, address: int) -> bool:
+    """Whether a `heap_info` stands here."""
+    with contextlib.suppress(OSError, struct.error):
+        header = os.pread(memory, struct.calcsize("4N"), address)
         arena, previous, size, writable = struct.unpack("4N", header)
         # A reference count, or an array of small integers, must not pass for these.
         is_aligned = not (previous % _ARENA_BYTES or (size | writable) % mmap.PAGESIZE)

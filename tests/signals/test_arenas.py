@@ -62,3 +62,26 @@ print(regions() - before)
 def test_only_a_real_arena_counts(change, arenas):
     output = subprocess.check_output([sys.executable, "-c", COUNT_ARENAS.format(change)])
     assert int(output) == arenas
+
+
+# The first thread's arena gains a second block, which goes as the second thread's gains one.
+MOVE_A_BLOCK = """
+from concurrent.futures import ThreadPoolExecutor
+from leakcheck.worker.heap import Heap
+
+bytearray(2_000_000)  # from now on malloc cuts smaller blocks from its arenas
+first, second, heap = ThreadPoolExecutor(1), ThreadPoolExecutor(1), Heap()
+
+def batches():
+    return [b"x" * 1_500_000 for _ in range(60)]
+
+second.submit(bytearray, 50_000).result()
+held = first.submit(batches).result()
+before = heap.read()["outside"]
+held = second.submit(batches).result()
+print(heap.read()["outside"] - before)
+"""
+
+
+def test_an_arenas_block_that_has_moved_is_still_mallocs():
+    assert abs(int(subprocess.check_output([sys.executable, "-c", MOVE_A_BLOCK]))) < 1e6
