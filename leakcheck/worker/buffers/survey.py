@@ -19,6 +19,8 @@ _MOST_OBJECTS_IN_ALL = 400_000  # after this, the holders that are left are not 
 _MOST_ITEMS = 20_000_000  # even passing over more takes seconds
 _MOST_UNLIMITED = 60  # holders with no limit that are read: the longest
 _MOST_SOUGHT = 2000  # libraries have a few hundred
+# These caches are filled by imports, and weighing them would take most of a first survey.
+_CACHES_OF_IMPORTS = ("typing.", "importlib.")
 
 Found = Tuple[str, Container, Any]
 Passing = Tuple[Found, int]  # and how many items it may come to keep for good
@@ -148,7 +150,8 @@ class Surveyor:
                 contents = container and container.read(thing)
                 if container and contents and contents.count:
                     function = _function_name(thing)
-                    if function or contents.capacity is not None:
+                    is_known = function or contents.capacity is not None
+                    if is_known and not function.startswith(_CACHES_OF_IMPORTS):
                         yield function, container, thing
 
 
