@@ -15,9 +15,10 @@ QUICK := tests/analysis tests/catalogue/test_catalogue.py \
 suite: bytecode
 	$(BIN)/pytest -m leak -n 2 fixtures $(ARGS)
 
-# By file, because most files look at one run of many scenarios.
+# By file or class, because most look at one run of many scenarios. Four workers keep two cores
+# busy, since many scenarios sleep or run for a set time.
 test: bytecode
-	$(BIN)/pytest -n 2 --dist loadfile tests $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadscope --no-loadscope-reorder tests $(ARGS)
 
 test-quick: bytecode
 	$(BIN)/pytest -n 2 --dist loadfile $(QUICK) $(ARGS)

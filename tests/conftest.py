@@ -32,6 +32,14 @@ def pytest_report_header():
     return None
 
 
+# By folder. The long runs start first, so that the workers end together on the short ones.
+_TURNS = {"explain": -3, "cli": -2, "plugin": -1, "analysis": 1, "report": 1, "supervisor": 1}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _TURNS.get(item.path.parent.name, 0))
+
+
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)

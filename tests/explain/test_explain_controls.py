@@ -114,23 +114,39 @@ def test_the_table_has_every_control():
     assert found == {node.partition("[")[0] for node in NODES}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def entries(request, tmp_path_factory):
-    """One run for all the controls that were selected."""
-    items = [item for item in request.session.items if item.module is request.module]
-    nodes = [item.callspec.params["node"] for item in items if hasattr(item, "callspec")]
+    """One run for those of the class's controls that were selected."""
+    items = [item for item in request.session.items if item.cls is request.cls]
+    nodes = [item.callspec.params["node"] for item in items]
     nodes = [node for node in nodes if not missing_packages(node)]
     project = Project(tmp_path_factory.mktemp("controls"))
     return explain_all(project, [f"{FIXTURES}/{node}" for node in nodes], len(nodes))
 
 
-@pytest.mark.xdist_group("explained controls")
-@pytest.mark.parametrize("node", NODES)
-def test_the_summary_names_the_cause(request, node):
+def assert_cause_is_named(request, node):
     if missing := missing_packages(node):
         pytest.skip(f"needs {', '.join(missing)}")
     file, _, name = node.partition("::")
-    entries = request.getfixturevalue("entries")
-    assert_summary_has(entries[node.rpartition("/")[2]], CONTROLS[file][name])
+    entry = request.getfixturevalue("entries")[node.rpartition("/")[2]]
+    assert_summary_has(entry, CONTROLS[file][name])
     if "leaks first" not in CONTROLS[file][name][0]:
-        assert "The pipeline leaks" not in str(entries[node.rpartition("/")[2]]["explanation"])
+        assert "The pipeline leaks" not in str(entry["explanation"])
+
+
+def each_of(nodes):
+    """xdist would take a `::` in an id for a class, and start the whole run again for each."""
+    return pytest.mark.parametrize("node", list(nodes), ids=lambda node: node.replace("::", "-"))
+
+
+# Two runs, since one would outlast all the other tests.
+class TestInTensorFlowsFolders:
+    @each_of(node for node in NODES if node.startswith("tf_"))
+    def test_the_summary_names_the_cause(self, request, node):
+        assert_cause_is_named(request, node)
+
+
+class TestElsewhere:
+    @each_of(node for node in NODES if not node.startswith("tf_"))
+    def test_the_summary_names_the_cause(self, request, node):
+        assert_cause_is_named(request, node)

@@ -71,7 +71,6 @@ def tensorflow(tmp_path_factory):
     return explained(tmp_path_factory, "tensorflow_leaks.py", len(TENSORFLOW))
 
 
-@pytest.mark.xdist_group("explained python")
 class TestPython:
     @pytest.mark.parametrize("name", PYTHON)
     def test_the_summary_names_the_cause(self, python, name):
@@ -90,7 +89,6 @@ class TestPython:
         assert "replay" not in str(entry["explanation"])
 
 
-@pytest.mark.xdist_group("explained tensorflow")
 class TestTensorFlow:
     @pytest.mark.parametrize("name", TENSORFLOW)
     def test_the_summary_names_the_cause(self, tensorflow, name):
