@@ -124,7 +124,16 @@ class Buffers:
             for at, sample in enumerate(raw.samples)
         ]
         doubt = self._doubt() if series else 0.0
-        return Evidence(samples, replace(raw.budget, doubt=doubt, buffering=self._buffering()))
+        jump = None if self._accounts_for_the_jump else raw.budget.jump
+        budget = replace(raw.budget, doubt=doubt, buffering=self._buffering(), jump=jump)
+        return Evidence(samples, budget)
+
+    @property
+    def _accounts_for_the_jump(self) -> bool:
+        """Then what is left has no teeth to creep along."""
+        jump = self.raw.budget.jump
+        swing = sum(np.ptp([each.bytes for each in holder.readings]) for holder in self._bounded)
+        return bool(jump and jump.signal in self._series and swing > abs(jump.height) / 2)
 
     def _buffering(self) -> Buffering:
         batch = max((h.last.item for h in self.holders if h.last.keeps == IN_FLIGHT), default=0)
@@ -213,6 +222,9 @@ class Buffers:
         culprit = judgement.culprit if judgement and judgement.verdict == "leak" else None
         if culprit and patience.may_be_teeth(self.net, culprit):
             judgement = unsettled_judgement(self.net, culprit) if final else None
+        elif culprit and patience.may_be_creep(self.net, culprit):
+            unsettled = replace(unsettled_judgement(self.net, culprit), doubt="creep")
+            judgement = unsettled if final else None
         return self._restated(judgement) if judgement and self._series else judgement
 
     def _restated(self, judgement: Judgement) -> Judgement:

@@ -91,6 +91,7 @@ def _too_early_to_pass(evidence: Evidence, final: bool) -> Judgement | None:
     is_earned = patience.may_pass(evidence) and all(
         trend.is_settled and _can_stop_on(evidence, trend) for trend in evidence.trends.values()
     )
+    is_earned = is_earned and not evidence.slack_hides_growth
     return None if is_earned and not _leaking(evidence.reserved) else _TOO_SHORT
 
 

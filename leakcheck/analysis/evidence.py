@@ -33,10 +33,8 @@ class Evidence:
     @cached_property
     def ends(self) -> list[Sample]:
         """The judged samples at one point of the epoch, where buffers are equally full."""
-        period, phase = self.budget.period, self.budget.phase
-        ends = [
-            s for s in self.judged if (s.iteration % period == phase if period else s.epoch_end)
-        ]
+        period, is_in_phase = self.budget.period, self.budget.is_in_phase
+        ends = [s for s in self.judged if (is_in_phase(s.iteration) if period else s.epoch_end)]
         is_stale = ends and 2 * ends[-1].iteration < self.last.iteration
         return [] if is_stale else ends
 
@@ -117,6 +115,11 @@ class Evidence:
         return self.budget.epochs.dataset_ends * th.DATASET_END_BYTES / self.epoch_length
 
     @property
+    def slack_hides_growth(self) -> bool:
+        """Whether a longer run would let a fractional period show smaller leaks."""
+        return any(self.budget.slack > trend.limit * trend.span for trend in self.memory.values())
+
+    @property
     def grown(self) -> float:
         first, last = self.samples[0].values, self.last.values
         return max(last.get(name, 0) - first.get(name, 0) for name in ("rss", "heap"))
@@ -192,7 +195,7 @@ class Evidence:
             return Trend(x, y, tracked.at(self.step_seconds), may_shrink=True, epoch=epoch)
         if tracked is not None or signal is None or signal.unit == "count":
             return CountTrend(x, y, epoch)
-        grain = signal.grain
+        grain = signal.grain + self.budget.slack
         if signal.is_resident:
             y, copied = without_one_off_drop(y), self._y(samples, "copied")[later_half(x) :]
             if (trickle := float(np.ptp(copied))) <= th.COPIED_BY_MALLOC:

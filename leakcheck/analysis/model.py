@@ -1,9 +1,11 @@
 """What the analysis is given, and what it asks for."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from leakcheck.analysis import thresholds as th
 from leakcheck.settings import Settings
 from leakcheck.units import Rate
 from leakcheck.worker.buffers.holding import Holding
@@ -69,17 +71,57 @@ class Buffering:
 
 
 @dataclass(frozen=True)
+class Jump:
+    """Where each cycle of a period that was found begins anew, as when a buffer is refilled."""
+
+    signal: str
+    first: int  # the iteration at which it was first seen
+    last: int
+    height: float  # negative if memory falls there
+    step: float  # bytes from one iteration to the next, where the samples are taken
+    is_straight: bool = False  # every other step of the cycle is as large
+
+
+@dataclass(frozen=True)
 class Budget:
     settings: Settings = field(default_factory=Settings)
     tracked: Mapping[str, Rate] = field(default_factory=dict)
     ceilings: Mapping[str, float] = field(default_factory=dict)  # values that end the run
     epochs: Epochs = field(default_factory=Epochs)
-    period: int | None = None  # of an endless input, given or found
-    phase: int = 0  # where in the period to sample
+    period: float | None = None  # of an endless input, given or found
+    phase: int = 0  # an iteration at the point of the period where samples are taken
+    jump: Jump | None = None
     max_memory: float = float("inf")  # the growth at which the worker is stopped
     mirrors: tuple[str, ...] = ()  # signals whose bytes are all in the heap or outside it too
     doubt: float = 0.0  # bytes an iteration by which the accounting of buffers may be wrong
     buffering: Buffering = Buffering()
+
+    def next_in_phase(self, iteration: int) -> int:
+        """The first iteration from this one on that is at the chosen point of the period."""
+        period = self.period or 1
+        cycles = math.ceil((iteration - self.phase - 0.5) / period)
+        return max(self.phase + math.floor(cycles * period + 0.5), iteration)
+
+    def is_in_phase(self, iteration: int) -> bool:
+        stray = th.STRAY_STEPS if self.is_fractional else 0
+        return self.next_in_phase(iteration - stray) <= iteration + stray
+
+    @property
+    def slack(self) -> float:
+        """Bytes by which samples in phase may differ, if a cycle is no whole number of steps."""
+        return th.SLACK_STEPS * self.jump.step if self.jump and self.is_fractional else 0.0
+
+    @property
+    def creep(self) -> float:
+        """Bytes an iteration that such a cycle could show, while it still seems a whole number."""
+        jump = self.jump
+        return (
+            jump.step / max(jump.last - jump.first, 1) if jump and not self.is_fractional else 0.0
+        )
+
+    @property
+    def is_fractional(self) -> bool:
+        return bool((self.period or 0) % 1)
 
 
 @dataclass(frozen=True)
@@ -96,6 +138,7 @@ class Continue:
     pause_at: int
     pause_at_epoch_end: int = NEVER  # or at the first end of an epoch from this iteration on
     pause_by: float | None = None  # or once `elapsed` has reached this
-    search: str | None = None  # until then, read this signal after every iteration
+    search: str | None = None  # on the way, read this signal
+    reads: range = range(0)  # after these iterations
     waits: bool = True  # for other threads to go to sleep
     survey: Survey | None = None

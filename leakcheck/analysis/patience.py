@@ -132,10 +132,12 @@ def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:
     unsettled = [trend for trend in evidence.trends.values() if not trend.is_level]
     if any(trend.is_leaking for trend in unsettled):
         yield _past_first_epoch(evidence)
-        has_teeth = any(may_be_teeth(evidence, name) for name in evidence.memory)
+        names = evidence.memory
+        has_teeth = any(may_be_teeth(evidence, n) or may_be_creep(evidence, n) for n in names)
         may_settle = has_teeth or _may_see_an_end(evidence)
     else:
-        may_settle = any(_may_settle(evidence, trend) for trend in unsettled)
+        lacks_ends = bool(unsettled and evidence.budget.jump and not evidence.aligns)
+        may_settle = lacks_ends or any(_may_settle(evidence, trend) for trend in unsettled)
     if may_settle:
         yield 2 * evidence.last.iteration, th.WORTH_STRETCHING * evidence.last.iteration
 
@@ -147,6 +149,14 @@ def may_be_teeth(evidence: Evidence, name: str) -> bool:
         return False
     trend = evidence.trend(name)
     return trend.is_leaking and trend.growth.slope <= evidence.limit + th.BEYOND_TEETH * blur
+
+
+def may_be_creep(evidence: Evidence, name: str) -> bool:
+    """Whether a signal leaks by no more than samples that creep along a tooth would show."""
+    trend, creep = evidence.memory.get(name), evidence.budget.creep
+    if not (trend and creep and trend.is_leaking and evidence.is_at_ends(trend)):
+        return False
+    return trend.growth.slope <= evidence.limit + th.BEYOND_CREEP * creep
 
 
 def _may_see_an_end(evidence: Evidence) -> bool:

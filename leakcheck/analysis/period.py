@@ -1,11 +1,44 @@
 """Finding the period of an input that repeats without saying so."""
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.fit import Array
 
 _ROUNDING = 1e-9  # of the variance, is what the transform's arithmetic leaves
+
+
+class Sawtooth(NamedTuple):
+    period: int
+    height: float  # of its jump; negative if memory falls there
+    jumps_between: tuple[int, int]  # the earliest and latest iteration for one of them
+
+
+def find_sawtooth(x: NDArray[np.int64], y: Array) -> Sawtooth | None:
+    """The straight tooth on which a few samples from many cycles all lie, if there is one.
+
+    Each is then above the lowest by as much as it is further from the jump.
+    """
+    longest = min(int(x[-1] - x[0]), th.LONGEST_SEARCH) // th.FEWEST_CYCLES
+    periods = np.arange(th.SHORTEST_TOOTH, longest + 1)
+    lowest, heights = int(x[y.argmin()]), y - y.min()
+    if not (len(periods) and heights.any()):
+        return None
+    for direction in (1, -1):  # it fills slowly, or it drains slowly
+        distances = ((x - lowest) * direction % periods[:, None]).astype(float)
+        products, squares = (distances * heights).sum(axis=1), (distances**2).sum(axis=1)
+        explained = products**2 / squares.clip(min=1)
+        best = int(explained.argmax())
+        if heights @ heights - explained[best] <= th.OFF_THE_TOOTH * len(y) * heights.var():
+            period = int(periods[best])
+            gap = period - int(distances[best].max())
+            earliest = lowest + 1 - (gap if direction > 0 else 0)
+            height = -direction * period * float(products[best] / squares[best])
+            return Sawtooth(period, height, (earliest, earliest + gap - 1))
+    return None
 
 
 def find_period(readings: Array) -> tuple[int, int] | None:
@@ -28,7 +61,9 @@ def find_period(readings: Array) -> tuple[int, int] | None:
     as_good = 2 * mismatch[lags].min() + 1e-6 * mismatch.mean()
     period = int(lags[mismatch[lags] <= as_good][0])
     cycles = readings[: len(readings) // period * period].reshape(-1, period)
-    unrest = np.diff(cycles, axis=0).std(axis=0)
+    # A leak raises every phase alike. One that moves otherwise is noisy, or creeps along a slope.
+    rises = np.diff(cycles, axis=0)
+    unrest = np.sqrt(((rises - np.median(rises, axis=1, keepdims=True)) ** 2).mean(axis=0))
     quiet = np.flatnonzero(unrest <= 2 * unrest.min() + 1e-6 * np.sqrt(mismatch.mean()))
     return period, int(quiet[cycles[:, quiet].mean(axis=0).argmin()])
 

@@ -10,6 +10,7 @@ from leakcheck.analysis.decide import judge_runaway
 from leakcheck.analysis.disturbance import Backlog, garbage_to_acquit
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.judgement import Judgement, unsettled_judgement
+from leakcheck.analysis.jumps import JumpWatch
 from leakcheck.analysis.model import NEVER, Budget, Continue, Sample, Thaw
 from leakcheck.analysis.search import PeriodSearch
 from leakcheck.worker.buffers.holding import Holding
@@ -20,7 +21,7 @@ class Procedure:
         self.budget = budget
         self.samples: list[Sample] = []
         self._awaited: int | None = None  # the iteration to which the budget has been stretched
-        self._search = PeriodSearch()
+        self._search, self._watch = PeriodSearch(), JumpWatch()
         self._backlog = Backlog()
         self._held_back: tuple[Judgement, Thaw, bool] | None = None  # for the run's one thaw
 
@@ -35,8 +36,9 @@ class Procedure:
         """`readings` are those that a search asked for. `is_last` says that the loop has ended."""
         self.samples.append(sample)
         evidence = Evidence(self.samples, self.budget)
-        if self._search.signal:
-            self.budget = self._search.look(evidence, readings)
+        if self._search.signal or self._watch.window:
+            reader = self._search if self._search.signal else self._watch
+            self.budget = reader.look(evidence, readings)
             evidence = Evidence(self.samples, self.budget)
         self._backlog.note(evidence)
         buffers = Buffers(evidence)
@@ -94,25 +96,36 @@ class Procedure:
         return self._awaited is None
 
     def _plan(self, evidence: Evidence) -> Continue:
-        last, search, backlog = evidence.last, self._search, self._backlog
+        last, search, watch, backlog = evidence.last, self._search, self._watch, self._backlog
         noisy = _noisy(evidence)
         if noisy and not backlog.waits and evidence.trend(noisy).rise <= 0:
             backlog.give_up()
-        is_free = backlog.waits and not (backlog.trial_stride or search.signal)
+        is_free = backlog.waits and not (backlog.trial_stride or search.signal or watch.guess)
         if noisy and noisy in evidence.memory and is_free:
-            search.begin(evidence, noisy)
+            watch.try_guess(evidence, noisy)
+            if not watch.guess:
+                search.begin(evidence, noisy)
         stride = backlog.trial_stride or schedule.stride(evidence, bool(noisy))
-        until = last.iteration + search.stride if search.signal else NEVER
+        until = last.iteration + search.stride if search.signal else watch.next_look
+        until = min(until, self._awaited or NEVER)
         # Steps may become much slower than those that the stride was planned for.
         pause_by = last.elapsed + self.seconds / (
             1 if backlog.trial_stride else th.FEWEST_IN_BUDGET
         )
         return replace(
-            schedule.plan(evidence, stride, min(until, self._awaited or NEVER)),
+            self._with_readings(evidence, schedule.plan(evidence, stride, until)),
             pause_by=None if evidence.settings.iterations else min(pause_by, self.seconds),
-            search=search.signal,
             waits=backlog.waits,
         )
+
+    def _with_readings(self, evidence: Evidence, plan: Continue) -> Continue:
+        watch, ahead = self._watch, range(evidence.last.iteration + 1, plan.pause_at + 1)
+        if self._search.signal:
+            watch.close()
+            return replace(plan, search=self._search.signal, reads=ahead)
+        watch.follow(evidence, plan.pause_at)
+        reads = range(max(ahead.start, watch.window.start), min(ahead.stop, watch.window.stop))
+        return replace(plan, search=watch.signal, reads=reads) if reads else plan
 
 
 def _noisy(evidence: Evidence) -> str | None:

@@ -16,15 +16,16 @@ def plan(evidence: Evidence, stride: int, until: int = NEVER) -> Continue:
     if now < earliest_pass:
         target = min(target, max(earliest_pass, now + (stride + 1) // 2))
     pause_at, first_end = target, now
-    if length and len(evidence.ends) == 1:
+    if length and len(evidence.ends) == 1 and not (budget.jump and budget.jump.is_straight):
         pause_at = min(target, now + math.ceil(length / th.SAMPLES_IN_EPOCH))
     elif evidence.aligns or (length and evidence.ends and length <= stride):
         pause_at, first_end = NEVER, target
     if now < evidence.settings.warmup:
         first_end = max(evidence.settings.warmup, first_end) if evidence.last.epochs else 0
     if budget.period:
-        first_end = max(first_end, now + 1)
-        pause_at = min(pause_at, first_end + (budget.phase - first_end) % budget.period)
+        # A period that has just been corrected must not give two samples in one cycle.
+        ahead = now + 1 + 2 * th.STRAY_STEPS * (budget.is_fractional and budget.is_in_phase(now))
+        pause_at = min(pause_at, budget.next_in_phase(max(first_end, ahead)))
         first_end = NEVER if evidence.last.epochs else 0
     return Continue(min(pause_at, until, evidence.settings.iterations or NEVER), first_end)
 

@@ -9,6 +9,7 @@ import numpy as np
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array
+from leakcheck.analysis.jumps import with_jump
 from leakcheck.analysis.model import Budget
 from leakcheck.analysis.period import find_period
 
@@ -52,12 +53,14 @@ class PeriodSearch:
         is_over = taken >= self._length or not self._is_affordable(evidence)
         # Shorter periods have been looked for before.
         may_show = (is_over or taken > self._searched) and self._shows_the_noise(evidence)
-        if found := may_show and find_period(np.array(self._readings)):
+        dense = np.array(self._readings, float)
+        if found := may_show and find_period(dense):
             period, index = found
             is_within_epoch = evidence.aligns and period < (evidence.epoch_length or 0)
-            if period != budget.period and not is_within_epoch:
-                phase = (evidence.last.iteration - taken + 1 + index) % period
-                budget, is_over = replace(budget, period=period, phase=phase), True
+            if abs(period - (budget.period or 0)) >= 1 and not is_within_epoch:
+                budget = replace(budget, period=period, phase=last.iteration - taken + 1 + index)
+                budget = with_jump(budget, self.signal or "", dense, last.iteration)
+                is_over = True
         if is_over:
             self.signal, self._searched = None, self._length
         return budget

@@ -114,6 +114,14 @@ READINGS_A_LOOK = 128  # at least; a look for a period costs about as much as a 
 FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
 # One period on, at most this share of the variance is left. A wander keeps more at every long lag.
 LEFT_UNEXPLAINED = 0.1
+SAMPLES_TO_FOLD = 12  # so many are hardly ever on one tooth by chance
+OFF_THE_TOOTH = 1e-3  # of their variance; with more, the quietest phase is worth a full search
+SHORTEST_TOOTH = 16  # iterations; a shorter cycle soon repeats exactly, and has no room for samples
+LEAST_JUMP = 1 / 3  # of a tooth; a refill may be spread over two steps
+STRAY_STEPS = 2  # by which a sample may miss its place in a cycle that is no whole number of steps
+JUMP_CLEARANCE = 2 * STRAY_STEPS  # keeps such a sample on one side of the jump
+BEYOND_CREEP = 1.5  # times its bound, since the size of a step is only an estimate
+SLACK_STEPS = 3 * STRAY_STEPS  # a stray to either side, and the margin of a line through them
 
 # ---- When to survey buffers
 

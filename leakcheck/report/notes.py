@@ -22,6 +22,10 @@ _DOUBTS: dict[Doubt, str] = {
     "shrinking": "memory was still shrinking, which can hide a leak: set warmup, or raise {longer}",
     "slowing": "growth is slowing, but had not stopped: raise {longer} to see where it ends",
     "lumps": "memory rose too seldom to tell whether it will go on: raise {longer}",
+    "creep": (
+        "memory rises from cycle to cycle, but so it would if a cycle were not a whole number of "
+        "steps: give steps_per_epoch if it is one, or raise {longer}"
+    ),
     "frozen": (
         "much of the growth was held by garbage from set-up, which leakcheck does not collect "
         "during the loop: drop it before the loop, or leave out {longer} so that it can go on"
@@ -66,6 +70,12 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             f"under {format_size(judgement.resolution or 0)} an iteration: for a finer answer, "
             "use smaller batches or a longer run"
         )
+    if _is_blurred_by_slack(result, judgement, budget):
+        yield (
+            f"memory repeats about every {budget.period:.1f} steps, which is no whole number, so a "
+            f"leak of under {format_size(judgement.resolution or 0)} an iteration could hide: for "
+            "a finer answer, give steps_per_epoch the steps after which it repeats exactly"
+        )
     if judgement.hourly:
         yield (
             f"memory grows steadily within the limit: about {format_size(judgement.hourly)} "
@@ -78,6 +88,13 @@ def on_judgement(result: Result, judgement: Judgement, budget: Budget) -> Iterat
             f"memory grows {format_size(judgement.epoch_slope)} an iteration within each epoch and "
             "is freed at its end: a longer epoch needs more in proportion"
         )
+
+
+def _is_blurred_by_slack(result: Result, judgement: Judgement, budget: Budget) -> bool:
+    span = (result.iterations or 0) - (judgement.judged_from or 0)
+    if judgement.verdict not in ("flat", "bounded") or span <= 0:
+        return False
+    return (judgement.limit or 0) < budget.slack / span <= (judgement.resolution or 0)
 
 
 def _has_reached(result: Result, budget: Budget, signal: str) -> bool:

@@ -83,6 +83,10 @@ class Guard:
         self._cells[Progress.INTERRUPT] = 0
         self._polled = self._progressed = time.monotonic()
 
+    def skip_poll(self) -> None:
+        """Before a sample, which reads all that a poll would while the loop waits."""
+        self._polled = time.monotonic()
+
     def interrupt(self) -> None:
         self._cells[Progress.INTERRUPT] = 1
 

@@ -32,7 +32,7 @@ def record_loop(
     evidence = Evidence(samples, budget)
     # A period that was found stands for the epoch only where the input has none of its own.
     period = None if budget.epochs.may_end else budget.period
-    result.epochs = evidence.epochs or (period and last.iteration // period) or None
+    result.epochs = evidence.epochs or (period and int(last.iteration // period)) or None
     result.epoch_length = evidence.epoch_length
     result.unreached = judgement.unreached
     result.period = judgement.period

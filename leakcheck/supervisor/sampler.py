@@ -49,7 +49,9 @@ class Sampler:
             self.waiting_seconds += self._guard.settle()
         if not is_reading and self._surveys_beside_forks():
             self._before_survey = self._guard.tree.exact_rss()
-        if is_reading and self._plan.search != "heap":
+        if not is_reading:
+            self._guard.skip_poll()
+        elif self._plan.search != "heap":
             self._readings.append(self._guard.tree.rss())
 
     def readings(self, values: list[int]) -> None:
@@ -91,7 +93,8 @@ class Sampler:
             "stop": False,
             "pause_at": step.pause_at,
             "pause_at_epoch_end": step.pause_at_epoch_end,
-            "searches": step.search is not None,
+            "reads_from": step.reads.start,
+            "reads_before": step.reads.stop,
             "reads_heap": step.search == "heap",
             "reading_waits": step.search != "heap" or not works_alone,
             "weighs_wait": step.waits and not works_alone,

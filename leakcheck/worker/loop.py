@@ -41,6 +41,7 @@ class Loop:
         self._collect = collect
         self._collector = Collector(heap, collect)
         self._readings = Readings(heap)
+        self._reads = range(0)  # the iterations after which to take one
         self._surveyor = Surveyor(collect)
         self._pid = os.getpid()
         self._pause_at = 0
@@ -124,18 +125,20 @@ class Loop:
         if os.getpid() != self._pid:
             raise ScenarioError("a forked child went on with its parent's leak.loop()")
         orders, is_due = self._orders, epoch_end or self._is_last
-        if orders["searches"] and not is_due:
+        if done in self._reads and not is_due:
             if orders["reading_waits"]:
                 self._channel.ask(messages.PAUSE, True)
             self._readings.take()
             if done < orders["pause_at"] and not self._cells[_INTERRUPT]:
-                self._pause_at, self._resumed = done + 1, perf_counter()
+                self._pause_at = done + 1 if done + 1 in self._reads else orders["pause_at"]
+                self._resumed = perf_counter()
                 return True
         orders = self._orders = self._ask_for_orders(done, epoch_end)
         self._pause_at, self._pause_at_epoch_end = orders["pause_at"], orders["pause_at_epoch_end"]
-        if orders["searches"]:
-            self._readings.make_room(orders["pause_at"] - done if orders["reads_heap"] else 0)
-            self._pause_at = done + 1
+        self._reads = range(orders["reads_from"], orders["reads_before"])
+        if self._reads:
+            self._readings.make_room(len(self._reads) if orders["reads_heap"] else 0)
+            self._pause_at = self._reads.start
         if orders["stop"] and (orders["survey"] or orders["stages"] or orders["has_leaked"]):
             self._channel.ask(messages.LOOKED_UP, self._look_up())
         self._resumed = perf_counter()
@@ -166,7 +169,7 @@ class Loop:
 
     def _ask_for_orders(self, done: int, epoch_end: bool) -> Orders:
         __tracebackhide__ = True
-        if self._orders["searches"]:
+        if self._reads:
             self._channel.ask(messages.READINGS, self._readings.hand_over())
         drained, drain_seconds = self._wait_for_threads()
         self._capture.shrink()

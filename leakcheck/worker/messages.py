@@ -133,7 +133,8 @@ class Orders(TypedDict):
     stop: bool
     pause_at: int
     pause_at_epoch_end: int
-    searches: bool  # for a period, with a reading after each iteration
+    reads_from: int  # a search for a period takes a reading after each of these iterations
+    reads_before: int
     reads_heap: bool
     reading_waits: bool
     weighs_wait: bool
@@ -148,7 +149,8 @@ STOP: Orders = {
     "stop": True,
     "pause_at": 0,
     "pause_at_epoch_end": 0,
-    "searches": False,
+    "reads_from": 0,
+    "reads_before": 0,
     "reads_heap": False,
     "reading_waits": False,
     "weighs_wait": False,

@@ -117,6 +117,6 @@ def simulate(
             epoch_end = at_end < pause_at
             pause_at = min(at_end, pause_at)
         read = {None: None, "heap": heap}.get(plan.search, others.get(plan.search))
-        readings = [read(at) for at in range(iteration + 1, pause_at + 1)] if read else []
+        readings = [read(at) for at in plan.reads if at <= pause_at] if read else []
         overhead += READING_SECONDS * len(readings)
         iteration = pause_at

@@ -145,33 +145,6 @@ def test_aligned_samples_see_a_small_leak_under_a_large_sawtooth():
     assert (healthy.verdict, healthy.epoch_slope) == ("bounded", pytest.approx(100_000))
 
 
-@given(st.sampled_from([2e-6, 2e-5, 2e-4]), st.integers(20, 3000), st.sampled_from([0, 60]))
-def test_a_period_that_is_not_declared_is_found(step, period, slope):
-    judgement, _ = simulate(lambda i: i % period * 16_000 + slope * i, step=step)
-    assert judgement.verdict in (["leak"] if slope else PASSES)
-
-
-@pytest.mark.parametrize("period", [250, 700, 2500])
-def test_the_search_ends_once_it_has_found_the_period(period):
-    read = set()
-    judgement, _ = simulate(lambda i: read.add(i) or i % period * 16_000, step=5e-6)
-    assert judgement.period == period
-    assert len(read) < 10 * period
-
-
-def test_a_jump_during_one_search_does_not_spoil_the_next():
-    read = set()
-    simulate(lambda i: read.add(i) or i % 1000 * 16_000, step=5e-6)
-    jump = min(i for i in read if i + 1 in read and i > 1000) + 500
-    judgement, _ = simulate(lambda i: i % 1000 * 16_000 + 60e6 * (i > jump), step=5e-6)
-    assert judgement.period == 1000
-
-
-def test_a_second_period_behind_the_epochs_is_found():
-    judgement, _ = simulate(lambda i: i % 16 * 1e6 + i % 997 * 50_000 + 60 * i, epoch=16, step=2e-5)
-    assert judgement.verdict == "leak"
-
-
 def test_rss_that_free_bytes_account_for_is_fragmentation():
     assert simulate(others={"free": lambda i: 2000 * i})[0].verdict == "fragmentation"
     plain = simulate(others={"free": lambda i: 2000 * i}, signals=["rss"])[0]
@@ -226,12 +199,6 @@ def test_a_counter_that_doubles_for_ever_is_a_leak():
 def test_epochs_within_the_warmup_are_not_counted_on():
     assert simulate(epoch=100, iterations=1000, warmup=800)[0].verdict == "flat"
     assert simulate(epoch=4000, warmup=20_000, step=1e-3)[0].verdict == "flat"
-
-
-@given(st.integers(20, 500), st.sampled_from([0, 100]))
-def test_a_fixed_run_finds_a_period_too(period, slope):
-    judgement, _ = simulate(lambda i: i % period * 16_000 + slope * i, iterations=10_000)
-    assert judgement.verdict in (["leak"] if slope else PASSES)
 
 
 def test_a_count_is_stopped_at_its_ceiling():

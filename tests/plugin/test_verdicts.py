@@ -111,6 +111,15 @@ def test_hidden_period(leak):
         if index % 613 == 0:
             pending.clear()
 
+@leak_options(max_seconds=3)
+def test_batches_that_cross_epochs(leak):
+    held = []
+    for _ in leak.loop():
+        for _ in range(3):
+            held = held or [bytes(16_000) for _ in range(1000)]
+            held.pop()
+        time.sleep(0.0002)
+
 def test_growth_within_epochs(leak):
     def epoch():
         held = []
@@ -261,6 +270,12 @@ def test_verdict(run, name, verdict, signal, outcome):
 )
 def test_figure(run, name, key, value):
     assert run[name][key] == pytest.approx(value, rel=0.1)
+
+
+def test_a_cycle_of_no_whole_number_of_steps_passes_and_says_what_could_hide(run):
+    entry = run["test_batches_that_cross_epochs"]
+    assert entry["verdict"] in ("flat", "bounded"), entry["notes"]
+    assert "no whole number, so a leak of under" in " ".join(entry["notes"])
 
 
 def test_a_failure_gives_the_rate_the_signals_and_the_next_step(run):

@@ -1,0 +1,127 @@
+"""Reads a few iterations around the place where a sawtooth should jump.
+
+That confirms a period which the samples suggest, and shows whether a period is a whole number. If
+batches run on from one epoch into the next it is not, and samples that are a whole number apart
+then creep along the tooth, which looks just like a leak.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis.evidence import Evidence
+from leakcheck.analysis.fit import Array, median
+from leakcheck.analysis.model import NEVER, Budget, Jump
+from leakcheck.analysis.period import Sawtooth, find_sawtooth
+
+
+class JumpWatch:
+    def __init__(self) -> None:
+        self.signal = ""
+        self.window = range(0)  # the iterations that are to be read
+        self.guess: Sawtooth | None = None  # that two windows, a cycle apart, are to confirm
+        self._unconfirmed: Budget | None = None  # what the first of them showed
+        self._readings: list[float] = []
+        self._guessed_at = 0
+
+    def try_guess(self, evidence: Evidence, signal: str) -> None:
+        now = evidence.last.iteration
+        samples = [s for s in evidence.judged if s.iteration > th.FIRST_STEPS]
+        samples = samples[-th.SAMPLES_TO_FOLD :]
+        is_due = now >= 2 * self._guessed_at and len(samples) == th.SAMPLES_TO_FOLD
+        if evidence.budget.period or evidence.epochs or not is_due:
+            return
+        self._guessed_at = now
+        x = np.array([sample.iteration for sample in samples])
+        self.guess = find_sawtooth(x, np.array([s.values.get(signal, 0) for s in samples], float))
+        if self.guess:
+            earliest, latest = self.guess.jumps_between
+            self._open(signal, earliest, latest, th.JUMP_CLEARANCE, self.guess.period, now)
+
+    def follow(self, evidence: Evidence, next_sample: int) -> None:
+        """Look for the known jump again, near the next sample, if that could tell anything."""
+        budget, jump = evidence.budget, evidence.budget.jump
+        if self.window or not (jump and budget.period):
+            return
+        seen_for, unseen_for = jump.last - jump.first, next_sample - jump.last
+        is_steady = not budget.is_fractional and evidence.trend(jump.signal).is_settled
+        if is_steady and unseen_for < seen_for:
+            return
+        due = jump.last + round(round(unseen_for / budget.period) * budget.period)
+        # Each sighting is up to an iteration late, and the error grows with the distance from them.
+        error = 1 + math.ceil(unseen_for / max(seen_for, budget.period))
+        margin = min(error, int(budget.period / 2))
+        self._open(jump.signal, due, due, margin, budget.period, evidence.last.iteration)
+
+    def close(self) -> None:
+        self.window, self.guess, self._unconfirmed = range(0), None, None
+
+    @property
+    def next_look(self) -> int:
+        """A guess may be some steps off in each cycle, so its second window cannot wait."""
+        return self.window[-1] if self.guess and not self._unconfirmed else NEVER
+
+    def look(self, evidence: Evidence, readings: Sequence[float]) -> Budget:
+        """Add the readings up to the last sample. The budget has what a whole window showed."""
+        self._readings += readings
+        budget, now, start = evidence.budget, evidence.last.iteration, self.window.start
+        if now < self.window[-1]:
+            return budget
+        guess, earlier = self.guess, self._unconfirmed
+        self.close()
+        y, expected = np.array(self._readings, float), guess or budget.jump
+        assert expected is not None
+        shares = np.diff(y) / expected.height
+        if shares.max(initial=0) < th.LEAST_JUMP:
+            return budget
+        at = start + 1 + int(shares.argmax())
+        if not guess:
+            return _sighted(budget, at)
+        if earlier:
+            guessed = replace(budget, period=guess.period, phase=earlier.phase, jump=earlier.jump)
+            return _sighted(guessed, at)
+        step = abs(guess.height) / guess.period
+        jump = Jump(self.signal, at, at, guess.height, step, is_straight=True)
+        self.guess, self._unconfirmed = guess, Budget(phase=start + int(y.argmin()), jump=jump)
+        self._open(self.signal, at, at, th.STRAY_STEPS, guess.period, now)
+        return budget
+
+    def _open(
+        self, signal: str, earliest: int, latest: int, margin: int, period: float, now: int
+    ) -> None:
+        """Around a jump between these iterations, or the first such that is wholly ahead."""
+        start = earliest - margin - 1
+        shift = round(max(math.ceil((now + 1 - start) / period), 0) * period)
+        self.window = range(max(start + shift, now + 1), latest + margin + shift + 1)
+        self.signal, self._readings = signal, []
+
+
+def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
+    """For a period that was found in readings up to now: with its jump, if it has one."""
+    period = int(budget.period or 0)
+    cycle = readings[-period - 1 :]
+    rises = np.diff(cycle)
+    index = int(np.abs(rises).argmax())
+    at, height = now - period + 1 + index, float(rises[index])
+    stands_out = abs(height) >= th.SHORTEST_TOOTH / 2 * median(np.abs(rises))
+    if period < th.SHORTEST_TOOTH or not stands_out or abs(height) < th.LEAST_JUMP * np.ptp(cycle):
+        return replace(budget, jump=None)
+    offset = (budget.phase - at + period // 2) % period - period // 2
+    # The steps that a sample may stray over, without those that may be part of the jump.
+    distances = max(abs(offset), th.JUMP_CLEARANCE) + np.arange(-th.STRAY_STEPS, th.STRAY_STEPS + 1)
+    near = index + (distances if offset >= 0 else -distances)
+    step = float(np.abs(rises.take(near, mode="wrap")).max())
+    return replace(budget, phase=at + offset, jump=Jump(signal, at, at, height, step))
+
+
+def _sighted(budget: Budget, at: int) -> Budget:
+    jump = budget.jump
+    assert jump and budget.period
+    period = (at - jump.first) / max(round((at - jump.first) / budget.period), 1)
+    offset = budget.phase - jump.first
+    if period != budget.period and abs(offset) < th.JUMP_CLEARANCE:
+        offset = -th.JUMP_CLEARANCE if offset < 0 else th.JUMP_CLEARANCE
+    return replace(budget, period=period, phase=jump.first + offset, jump=replace(jump, last=at))

@@ -1,0 +1,95 @@
+"""Inputs that repeat without saying so, whether or not a cycle is a whole number of steps."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from simulation import simulate
+
+PASSES = ("flat", "bounded")
+
+
+def curved(iteration, period):
+    """No few samples give its period away, so it takes a reading after every iteration."""
+    return (iteration % period) ** 2 * 16_000 / period
+
+
+def batches(rows, batch, shape="fills", leak=0):
+    """A buffer of 16 KB rows, with batches that run on from one epoch into the next."""
+
+    def heap(iteration):
+        done = iteration * batch % rows
+        held = {"fills": done, "drains": rows - done, "ends": min(rows - done, rows / 4)}[shape]
+        return held * 16_000 + leak * iteration
+
+    return heap
+
+
+@given(st.sampled_from([2e-6, 2e-5, 2e-4]), st.integers(20, 3000), st.sampled_from([0, 60]))
+def test_a_period_that_is_not_declared_is_found(step, period, slope):
+    judgement, _ = simulate(lambda i: i % period * 16_000 + slope * i, step=step)
+    assert judgement.verdict in (["leak"] if slope else PASSES)
+
+
+@pytest.mark.parametrize("period", [250, 700, 2500])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_straight_tooth_is_found_without_reading_a_whole_cycle(period, direction):
+    read = set()
+    judgement, _ = simulate(lambda i: read.add(i) or direction * i % period * 16_000, step=5e-6)
+    assert (judgement.period, judgement.resolution) == (period, pytest.approx(18.4, abs=0.5))
+    assert judgement.epoch_slope == (pytest.approx(16_000) if direction > 0 else None)
+    assert len(read) < period
+
+
+@pytest.mark.parametrize("period", [250, 700, 2500])
+def test_the_search_ends_once_it_has_found_the_period(period):
+    read = set()
+    judgement, _ = simulate(lambda i: read.add(i) or curved(i, period), step=5e-6)
+    assert judgement.period == period
+    assert len(read) < 10 * period
+
+
+def test_a_jump_during_one_search_does_not_spoil_the_next():
+    read = set()
+    simulate(lambda i: read.add(i) or curved(i, 1000), step=5e-6)
+    jump = min(i for i in read if i + 1 in read and i > 1000) + 500
+    judgement, _ = simulate(lambda i: curved(i, 1000) + 60e6 * (i > jump), step=5e-6)
+    assert judgement.period == 1000
+
+
+def test_a_second_period_behind_the_epochs_is_found():
+    judgement, _ = simulate(lambda i: i % 16 * 1e6 + i % 997 * 50_000 + 60 * i, epoch=16, step=2e-5)
+    assert judgement.verdict == "leak"
+
+
+@given(st.integers(20, 500), st.sampled_from([0, 100]))
+def test_a_fixed_run_finds_a_period_too(period, slope):
+    judgement, _ = simulate(lambda i: i % period * 16_000 + slope * i, iterations=10_000)
+    assert judgement.verdict in (["leak"] if slope else PASSES)
+
+
+@pytest.mark.parametrize("shape", ["fills", "drains", "ends"])
+@pytest.mark.parametrize(
+    ("rows", "batch", "step"),
+    [(1000, 3, 2e-4), (1003, 4, 2e-3), (60_000, 256, 2e-3), (1000, 32, 0.02), (5000, 32, 0.02)],
+)
+def test_a_cycle_of_no_whole_number_of_steps_is_no_leak_and_hides_none(rows, batch, step, shape):
+    healthy, _ = simulate(batches(rows, batch, shape), step=step)
+    assert healthy.verdict in PASSES
+    leak = 3 * healthy.resolution
+    leaking, _ = simulate(batches(rows, batch, shape, leak), step=step)
+    assert (leaking.verdict, leaking.growth.slope) == ("leak", pytest.approx(leak, rel=0.1))
+
+
+def test_such_a_cycle_is_followed_for_long_enough_to_show_a_small_leak():
+    assert simulate(batches(5000, 32, leak=100), step=2e-4)[0].verdict == "leak"
+
+
+def test_a_rise_that_a_cycle_just_over_a_whole_number_would_show_is_inconclusive():
+    judgement, _ = simulate(batches(100_001, 1000, "drains"), step=0.02, max_slope=16)
+    assert (judgement.verdict, judgement.doubt) == ("inconclusive", "creep")
+
+
+@pytest.mark.parametrize("leak", [4000, 8000, 16_000])
+def test_a_leak_that_tilts_the_teeth_does_not_change_their_period(leak):
+    judgement, _ = simulate(batches(4992, 32, leak=leak), step=2e-3)
+    assert (judgement.period, judgement.growth.slope) == (156, pytest.approx(leak))
