@@ -21,6 +21,8 @@ else:
 
 # The pytest runs that these tests start must not write to the summary of the job that runs them.
 os.environ.pop("GITHUB_STEP_SUMMARY", None)
+# OpenBLAS's threads spin for 0.1 s after each import of NumPy, of which there are hundreds.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
 # A job that a shell starts in the background ignores Ctrl-C, and so would the processes under test.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
