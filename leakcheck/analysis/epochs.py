@@ -16,7 +16,7 @@ from leakcheck.analysis.model import Mark
 def growth_within_epoch(evidence: Evidence) -> tuple[str, Fit] | None:
     """The signal that climbs through an epoch, with its rate, if the epoch's end takes it back."""
     if (jump := evidence.budget.jump) and jump.is_straight:
-        return (jump.signal, Fit(jump.step, 0.0, 0.0, 0.0)) if jump.height < 0 else None
+        return (jump.signal, Fit(jump.step, 0.0, 0.0, 0.0)) if jump.step > 0 else None
     if len(evidence.ends) < 2 or (evidence.period or 0) < 2 * th.SAMPLES_IN_EPOCH:
         return None
     start, end = evidence.ends[:2]

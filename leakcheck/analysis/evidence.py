@@ -36,7 +36,7 @@ class Evidence:
         period, is_in_phase = self.budget.period, self.budget.is_in_phase
         ends = [s for s in self.judged if (is_in_phase(s.iteration) if period else s.epoch_end)]
         is_stale = ends and 2 * ends[-1].iteration < self.last.iteration
-        return [] if is_stale else ends
+        return [] if is_stale else list(map(self.budget.at_exact_phase, ends))
 
     @property
     def aligns(self) -> bool:

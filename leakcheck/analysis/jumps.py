@@ -30,11 +30,13 @@ class JumpWatch:
     def try_guess(self, evidence: Evidence, signal: str) -> None:
         now = evidence.last.iteration
         samples = [s for s in evidence.judged if s.iteration > th.FIRST_STEPS]
-        samples = samples[-th.SAMPLES_TO_FOLD :]
-        is_due = now >= 2 * self._guessed_at and len(samples) == th.SAMPLES_TO_FOLD
+        is_due = now >= 2 * self._guessed_at and len(samples) >= th.SAMPLES_TO_FOLD
         if evidence.budget.period or evidence.epochs or not is_due:
             return
         self._guessed_at = now
+        # Noise makes samples dense, so the latest alone may all be in one cycle.
+        apart = len(samples) // th.SAMPLES_TO_FOLD
+        samples = samples[::-apart][: th.SAMPLES_TO_FOLD]
         x = np.array([sample.iteration for sample in samples])
         self.guess = find_sawtooth(x, np.array([s.values.get(signal, 0) for s in samples], float))
         if self.guess:
@@ -83,7 +85,7 @@ class JumpWatch:
         if earlier:
             guessed = replace(budget, period=guess.period, phase=earlier.phase, jump=earlier.jump)
             return _sighted(guessed, at)
-        step = abs(guess.height) / guess.period
+        step = -guess.height / guess.period
         jump = Jump(self.signal, at, at, guess.height, step, is_straight=True)
         self.guess, self._unconfirmed = guess, Budget(phase=start + int(y.argmin()), jump=jump)
         self._open(self.signal, at, at, th.STRAY_STEPS, guess.period, now)
@@ -104,16 +106,19 @@ def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
     period = int(budget.period or 0)
     cycle = readings[-period - 1 :]
     rises = np.diff(cycle)
-    index = int(np.abs(rises).argmax())
-    at, height = now - period + 1 + index, float(rises[index])
+    height = float(rises[np.abs(rises).argmax()])
     stands_out = abs(height) >= th.SHORTEST_TOOTH / 2 * median(np.abs(rises))
     if period < th.SHORTEST_TOOTH or not stands_out or abs(height) < th.LEAST_JUMP * np.ptp(cycle):
         return replace(budget, jump=None)
-    offset = (budget.phase - at + period // 2) % period - period // 2
+    # The period may be that of several teeth, and the samples are taken beside one of them.
+    jumps = np.flatnonzero(rises / height >= th.LEAST_JUMP)
+    offsets = (budget.phase - (now + 1 + jumps) + period // 2) % period - period // 2
+    index, offset = (int(each[np.abs(offsets).argmin()]) for each in (jumps, offsets))
+    at = now - period + 1 + index
     # The steps that a sample may stray over, without those that may be part of the jump.
     distances = max(abs(offset), th.JUMP_CLEARANCE) + np.arange(-th.STRAY_STEPS, th.STRAY_STEPS + 1)
     near = index + (distances if offset >= 0 else -distances)
-    step = float(np.abs(rises.take(near, mode="wrap")).max())
+    step = float(max(rises.take(near, mode="wrap"), key=abs))
     return replace(budget, phase=at + offset, jump=Jump(signal, at, at, height, step))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from leakcheck.analysis import thresholds as th
@@ -78,7 +78,7 @@ class Jump:
     first: int  # the iteration at which it was first seen
     last: int
     height: float  # negative if memory falls there
-    step: float  # bytes from one iteration to the next, where the samples are taken
+    step: float  # bytes that an iteration adds, where the samples are taken
     is_straight: bool = False  # every other step of the cycle is as large
 
 
@@ -106,17 +106,28 @@ class Budget:
         stray = th.STRAY_STEPS if self.is_fractional else 0
         return self.next_in_phase(iteration - stray) <= iteration + stray
 
+    def at_exact_phase(self, sample: Sample) -> Sample:
+        """As it would have been between two iterations, if a cycle is no whole number of them."""
+        jump, period = self.jump, self.period
+        if not (jump and period and self.is_fractional):
+            return sample
+        late = math.remainder(sample.iteration - self.phase, period)
+        value = sample.values.get(jump.signal, 0) - late * jump.step
+        return replace(sample, values={**sample.values, jump.signal: value})
+
     @property
     def slack(self) -> float:
-        """Bytes by which samples in phase may differ, if a cycle is no whole number of steps."""
-        return th.SLACK_STEPS * self.jump.step if self.jump and self.is_fractional else 0.0
+        """Bytes by which such samples may still differ, since the period is only an estimate."""
+        return th.SLACK_STEPS * abs(self.jump.step) if self.jump and self.is_fractional else 0.0
 
     @property
     def creep(self) -> float:
         """Bytes an iteration that such a cycle could show, while it still seems a whole number."""
         jump = self.jump
         return (
-            jump.step / max(jump.last - jump.first, 1) if jump and not self.is_fractional else 0.0
+            abs(jump.step) / max(jump.last - jump.first, 1)
+            if jump and not self.is_fractional
+            else 0.0
         )
 
     @property

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 
+import numpy as np
+
 from leakcheck import signals
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
@@ -136,8 +138,7 @@ def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:
         has_teeth = any(may_be_teeth(evidence, n) or may_be_creep(evidence, n) for n in names)
         may_settle = has_teeth or _may_see_an_end(evidence)
     else:
-        lacks_ends = bool(unsettled and evidence.budget.jump and not evidence.aligns)
-        may_settle = lacks_ends or any(_may_settle(evidence, trend) for trend in unsettled)
+        may_settle = any(_may_settle(evidence, t) or _lacks_cycles(evidence, t) for t in unsettled)
     if may_settle:
         yield 2 * evidence.last.iteration, th.WORTH_STRETCHING * evidence.last.iteration
 
@@ -169,6 +170,17 @@ def _past_first_epoch(evidence: Evidence) -> _Awaited:
     """Where a cache of one epoch shows its level."""
     iteration = th.PAST_THE_EPOCH * (evidence.epoch_length or 0)
     return iteration, iteration
+
+
+def _lacks_cycles(evidence: Evidence, trend: Trend) -> bool:
+    """Whether a sawtooth is in plain sight, but too few of its cycles have been compared."""
+    if evidence.budget.jump:
+        return not evidence.aligns
+    if evidence.period or isinstance(trend, CountTrend) or not trend.is_noisy:
+        return False
+    rises = np.diff(trend.y[trend.x > th.FIRST_STEPS])
+    jumps = min((rises > 0).sum(), (rises < 0).sum())
+    return bool(th.FEWEST_JUMPS <= jumps <= th.MOST_JUMPS * len(rises))
 
 
 def _may_settle(evidence: Evidence, trend: Trend) -> bool:

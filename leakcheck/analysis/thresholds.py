@@ -116,12 +116,14 @@ FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
 LEFT_UNEXPLAINED = 0.1
 SAMPLES_TO_FOLD = 12  # so many are hardly ever on one tooth by chance
 OFF_THE_TOOTH = 1e-3  # of their variance; with more, the quietest phase is worth a full search
-SHORTEST_TOOTH = 16  # iterations; a shorter cycle soon repeats exactly, and has no room for samples
+FEWEST_JUMPS = 2  # in a budget; four budgets then hold the cycles to find a period and to use it
+MOST_JUMPS = 1 / 6  # of the strides; noise turns far more often
 LEAST_JUMP = 1 / 3  # of a tooth; a refill may be spread over two steps
 STRAY_STEPS = 2  # by which a sample may miss its place in a cycle that is no whole number of steps
 JUMP_CLEARANCE = 2 * STRAY_STEPS  # keeps such a sample on one side of the jump
+SHORTEST_TOOTH = 2 * JUMP_CLEARANCE  # iterations; a shorter one has no room for it
 BEYOND_CREEP = 1.5  # times its bound, since the size of a step is only an estimate
-SLACK_STEPS = 3 * STRAY_STEPS  # a stray to either side, and the margin of a line through them
+SLACK_STEPS = 2  # a jump is seen up to one step late, and the size of a step is only an estimate
 
 # ---- When to survey buffers
 

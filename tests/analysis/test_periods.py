@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from simulation import simulate
+from simulation import level, noisy, simulate
 
 PASSES = ("flat", "bounded")
 
@@ -78,6 +78,24 @@ def test_a_cycle_of_no_whole_number_of_steps_is_no_leak_and_hides_none(rows, bat
     leak = 3 * healthy.resolution
     leaking, _ = simulate(batches(rows, batch, shape, leak), step=step)
     assert (leaking.verdict, leaking.growth.slope) == ("leak", pytest.approx(leak, rel=0.1))
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(433, 32), (851, 100), (12_459, 128)])
+def test_a_period_of_several_teeth_is_followed_at_the_jump_beside_its_samples(rows, batch):
+    assert simulate(batches(rows, batch, "drains"), step=2e-3)[0].verdict in PASSES
+    assert simulate(batches(rows, batch, "drains", leak=1500), step=2e-3)[0].verdict == "leak"
+
+
+@pytest.mark.parametrize("period", [250, 600])
+@pytest.mark.parametrize("leak", [0, 2000])
+def test_the_budget_stretches_for_the_cycles_of_slow_steps(period, leak):
+    judgement, _ = simulate(batches(period, 1, "drains", leak), step=0.02)
+    assert judgement.verdict in (["leak"] if leak else PASSES)
+
+
+def test_it_does_not_stretch_for_mere_noise():
+    judgement, samples = simulate(noisy(level, 1e7, seed=0), step=0.02)
+    assert (judgement.verdict, round(samples[-1].elapsed)) == ("inconclusive", 30)
 
 
 def test_such_a_cycle_is_followed_for_long_enough_to_show_a_small_leak():
