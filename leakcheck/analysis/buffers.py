@@ -9,7 +9,7 @@ import numpy as np
 from leakcheck import signals
 from leakcheck.analysis import enlargement, patience, work_in_progress
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.decide import decide
+from leakcheck.analysis.creep import decide_with_creep
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array, off_the_line
 from leakcheck.analysis.holders import Holder, holders_in
@@ -218,13 +218,10 @@ class Buffers:
 
     def decide(self, final: bool) -> Judgement | None:
         """As `decide.decide`, of the growth that no capacity accounts for."""
-        judgement = decide(self.net, final)
+        judgement = decide_with_creep(self.net, final)
         culprit = judgement.culprit if judgement and judgement.verdict == "leak" else None
         if culprit and patience.may_be_teeth(self.net, culprit):
             judgement = unsettled_judgement(self.net, culprit) if final else None
-        elif culprit and patience.may_be_creep(self.net, culprit):
-            unsettled = replace(unsettled_judgement(self.net, culprit), doubt="creep")
-            judgement = unsettled if final else None
         return self._restated(judgement) if judgement and self._series else judgement
 
     def _restated(self, judgement: Judgement) -> Judgement:

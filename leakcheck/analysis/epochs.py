@@ -42,6 +42,17 @@ def comes_once_an_epoch(evidence: Evidence, name: str, slope: float) -> bool:
     return bool(abs(y[-1] - y[0]) < th.ONCE_AN_EPOCH * slope * (x[-1] - x[0]))
 
 
+def may_creep(evidence: Evidence, name: str) -> bool:
+    """Whether it moves from end to end, but by far less than it swings between two of them."""
+    ends = evidence.ends
+    if len(ends) < 2 or evidence.trend(name).is_settled:
+        return False
+    x, y = np.array([(s.iteration, s.values.get(name, 0)) for s in ends], float).T
+    an_epoch = median(np.abs(np.diff(y) / np.diff(x))) * (evidence.period or 0)
+    swing = np.ptp([*y[:2], *_inside(evidence, name)[1]])
+    return bool(swing > th.SHORTEST_TOOTH / 2 * an_epoch)
+
+
 def growing_part(marks: Sequence[Mark], name: str, an_epoch: float) -> str | None:
     """The part of an epoch, such as its validation, that adds most of its growth."""
     rises: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))

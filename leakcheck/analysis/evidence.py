@@ -10,7 +10,7 @@ import numpy as np
 from leakcheck import signals
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.ends import EndsTrend
-from leakcheck.analysis.fit import Array, without_one_off_drop
+from leakcheck.analysis.fit import Array, deepest_fall, without_one_off_drop
 from leakcheck.analysis.model import Budget, Sample
 from leakcheck.analysis.trend import CountTrend, Trend, later_half
 from leakcheck.units import Rate
@@ -117,7 +117,28 @@ class Evidence:
     @property
     def slack_hides_growth(self) -> bool:
         """Whether a longer run would let a fractional period show smaller leaks."""
-        return any(self.budget.slack > trend.limit * trend.span for trend in self.memory.values())
+        return any(self._slack(n) > trend.limit * trend.span for n, trend in self.memory.items())
+
+    def creep(self, name: str) -> float:
+        """Bytes an iteration that the error in a period could add to a signal's slope."""
+        jump = self.budget.jump
+        if jump is None:
+            return 0.0
+        step = abs(jump.step) * self._share_of_tooth(name)
+        return th.BEYOND_CREEP * step / max(jump.last - jump.first, 1)
+
+    def _slack(self, name: str) -> float:
+        """Only the signal whose jump is followed is corrected for samples that stray."""
+        slack, jump = self.budget.slack, self.budget.jump
+        if not (slack and jump) or name == jump.signal:
+            return slack
+        return (1 + th.STRAY_STEPS) * slack * self._share_of_tooth(name)
+
+    def _share_of_tooth(self, name: str) -> float:
+        jump = self.budget.jump
+        assert jump is not None
+        fall = deepest_fall(self._y(self.judged, name))
+        return 1.0 if name == jump.signal else min(fall / abs(jump.height), 1)
 
     @property
     def grown(self) -> float:
@@ -195,7 +216,7 @@ class Evidence:
             return Trend(x, y, tracked.at(self.step_seconds), may_shrink=True, epoch=epoch)
         if tracked is not None or signal is None or signal.unit == "count":
             return CountTrend(x, y, epoch)
-        grain = signal.grain + self.budget.slack
+        grain = signal.grain + self._slack(name)
         if signal.is_resident:
             y, copied = without_one_off_drop(y), self._y(samples, "copied")[later_half(x) :]
             if (trickle := float(np.ptp(copied))) <= th.COPIED_BY_MALLOC:

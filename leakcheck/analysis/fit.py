@@ -132,6 +132,10 @@ def without_one_off_drop(y: Array) -> Array:
     return np.concatenate([y[: at + 1] + deepest - median(steps), y[at + 1 :]])
 
 
+def deepest_fall(y: Array) -> float:
+    return float(np.max(np.maximum.accumulate(y) - y, initial=0))
+
+
 def off_the_line(x: Array, y: Array) -> Array:
     """How far each point is from the least-squares line through them all."""
     distances: Array = y - np.polyval(np.polyfit(x, y, 1), x)

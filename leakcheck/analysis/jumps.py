@@ -8,9 +8,11 @@ then creep along the tooth, which looks just like a leak.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
+from leakcheck.analysis import epochs
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.fit import Array, median
@@ -25,7 +27,8 @@ class JumpWatch:
         self.guess: Sawtooth | None = None  # that two windows, a cycle apart, are to confirm
         self._unconfirmed: Budget | None = None  # what the first of them showed
         self._readings: list[float] = []
-        self._guessed_at = 0
+        self._guessed_at = self._misses = 0
+        self._has_checked = False
 
     def try_guess(self, evidence: Evidence, signal: str) -> None:
         now = evidence.last.iteration
@@ -42,6 +45,16 @@ class JumpWatch:
         if self.guess:
             earliest, latest = self.guess.jumps_between
             self._open(signal, earliest, latest, th.JUMP_CLEARANCE, self.guess.period, now)
+
+    def check_given_period(self, evidence: Evidence) -> None:
+        """Read one whole cycle if the samples may creep: `steps_per_epoch` is often rounded."""
+        stated, now = evidence.budget.epochs, evidence.last.iteration
+        length = stated.length if stated.is_period and not self._has_checked else None
+        if not (length and th.SHORTEST_TOOTH <= length <= th.LONGEST_PERIOD):
+            return
+        if signal := next((n for n in evidence.memory if epochs.may_creep(evidence, n)), None):
+            self.window, self._has_checked = range(now + 1, now + length + 3), True
+            self.signal, self._readings = signal, []
 
     def follow(self, evidence: Evidence, next_sample: int) -> None:
         """Look for the known jump again, near the next sample, if that could tell anything."""
@@ -75,10 +88,12 @@ class JumpWatch:
         guess, earlier = self.guess, self._unconfirmed
         self.close()
         y, expected = np.array(self._readings, float), guess or budget.jump
-        assert expected is not None
+        if expected is None:
+            return with_jump(budget, self.signal, y, start + len(y) - 1)
         shares = np.diff(y) / expected.height
-        if shares.max(initial=0) < th.LEAST_JUMP:
-            return budget
+        self._misses = self._misses + 1 if shares.max(initial=0) < th.LEAST_JUMP else 0
+        if self._misses:
+            return replace(budget, jump=None) if self._misses >= th.MOST_MISSES else budget
         at = start + 1 + int(shares.argmax())
         if not guess:
             return _sighted(budget, at)
@@ -102,9 +117,9 @@ class JumpWatch:
 
 
 def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
-    """For a period that was found in readings up to now: with its jump, if it has one."""
+    """With the jump that these readings up to now show in the last cycle, if there is one."""
     period = int(budget.period or 0)
-    cycle = readings[-period - 1 :]
+    cycle = readings[-period - 2 :]  # one step more, since the period may have been rounded down
     rises = np.diff(cycle)
     height = float(rises[np.abs(rises).argmax()])
     stands_out = abs(height) >= th.SHORTEST_TOOTH / 2 * median(np.abs(rises))
@@ -112,21 +127,26 @@ def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
         return replace(budget, jump=None)
     # The period may be that of several teeth, and the samples are taken beside one of them.
     jumps = np.flatnonzero(rises / height >= th.LEAST_JUMP)
-    offsets = (budget.phase - (now + 1 + jumps) + period // 2) % period - period // 2
+    offsets = (budget.phase - (now + jumps) + period // 2) % period - period // 2
     index, offset = (int(each[np.abs(offsets).argmin()]) for each in (jumps, offsets))
-    at = now - period + 1 + index
+    at = now - period + index
     # The steps that a sample may stray over, without those that may be part of the jump.
     distances = max(abs(offset), th.JUMP_CLEARANCE) + np.arange(-th.STRAY_STEPS, th.STRAY_STEPS + 1)
     near = index + (distances if offset >= 0 else -distances)
-    step = float(max(rises.take(near, mode="wrap"), key=abs))
+    step = float(rises.take(near, mode="wrap").mean())
     return replace(budget, phase=at + offset, jump=Jump(signal, at, at, height, step))
 
 
 def _sighted(budget: Budget, at: int) -> Budget:
     jump = budget.jump
     assert jump and budget.period
-    period = (at - jump.first) / max(round((at - jump.first) / budget.period), 1)
-    offset = budget.phase - jump.first
+    since = at - jump.first
+    cycles = max(round(since / budget.period), 1)
+    denominators = range(1, max(cycles // th.REPEATS_OF_A_FRACTION, 1) + 1)
+    simple = (Fraction(round(since / cycles * parts), parts) for parts in denominators)
+    exact = next((each for each in simple if abs(each * cycles - since) < 1), None)
+    period, offset = float(exact or since / cycles), budget.phase - jump.first
     if period != budget.period and abs(offset) < th.JUMP_CLEARANCE:
         offset = -th.JUMP_CLEARANCE if offset < 0 else th.JUMP_CLEARANCE
-    return replace(budget, period=period, phase=jump.first + offset, jump=replace(jump, last=at))
+    jump = replace(jump, last=at, is_exact=exact is not None)
+    return replace(budget, period=period, phase=jump.first + offset, jump=jump)

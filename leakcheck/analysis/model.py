@@ -80,6 +80,7 @@ class Jump:
     height: float  # negative if memory falls there
     step: float  # bytes that an iteration adds, where the samples are taken
     is_straight: bool = False  # every other step of the cycle is as large
+    is_exact: bool = True  # the period is a whole number, or a simple fraction that has long held
 
 
 @dataclass(frozen=True)
@@ -117,18 +118,9 @@ class Budget:
 
     @property
     def slack(self) -> float:
-        """Bytes by which such samples may still differ, since the period is only an estimate."""
-        return th.SLACK_STEPS * abs(self.jump.step) if self.jump and self.is_fractional else 0.0
-
-    @property
-    def creep(self) -> float:
-        """Bytes an iteration that such a cycle could show, while it still seems a whole number."""
+        """Bytes by which such samples may still differ, while the period is only an estimate."""
         jump = self.jump
-        return (
-            abs(jump.step) / max(jump.last - jump.first, 1)
-            if jump and not self.is_fractional
-            else 0.0
-        )
+        return th.SLACK_STEPS * abs(jump.step) if jump and not jump.is_exact else 0.0
 
     @property
     def is_fractional(self) -> bool:

@@ -154,10 +154,10 @@ def may_be_teeth(evidence: Evidence, name: str) -> bool:
 
 def may_be_creep(evidence: Evidence, name: str) -> bool:
     """Whether a signal leaks by no more than samples that creep along a tooth would show."""
-    trend, creep = evidence.memory.get(name), evidence.budget.creep
+    trend, creep = evidence.memory.get(name), evidence.creep(name)
     if not (trend and creep and trend.is_leaking and evidence.is_at_ends(trend)):
         return False
-    return trend.growth.slope <= evidence.limit + th.BEYOND_CREEP * creep
+    return not evidence.budget.slack and trend.growth.slope <= evidence.limit + creep
 
 
 def _may_see_an_end(evidence: Evidence) -> bool:
@@ -178,9 +178,11 @@ def _lacks_cycles(evidence: Evidence, trend: Trend) -> bool:
         return not evidence.aligns
     if evidence.period or isinstance(trend, CountTrend) or not trend.is_noisy:
         return False
-    rises = np.diff(trend.y[trend.x > th.FIRST_STEPS])
-    jumps = min((rises > 0).sum(), (rises < 0).sum())
-    return bool(th.FEWEST_JUMPS <= jumps <= th.MOST_JUMPS * len(rises))
+    x, y = (each[trend.x > th.FIRST_STEPS] for each in (trend.x, trend.y))
+    jumps = min(x[1:][np.diff(y) > 0], x[1:][np.diff(y) < 0], key=len)
+    if not th.FEWEST_JUMPS <= len(jumps) <= th.MOST_JUMPS * len(x):
+        return False
+    return bool(np.ptp(np.diff(jumps)) <= 2 * np.diff(x).max())  # each is seen up to a stride late
 
 
 def _may_settle(evidence: Evidence, trend: Trend) -> bool:

@@ -22,7 +22,7 @@ def find_sawtooth(x: NDArray[np.int64], y: Array) -> Sawtooth | None:
 
     Each is then above the lowest by as much as it is further from the jump.
     """
-    longest = min(int(np.ptp(x)), th.LONGEST_SEARCH) // th.FEWEST_CYCLES
+    longest = min(int(np.ptp(x)) // th.FEWEST_CYCLES, th.LONGEST_PERIOD)
     periods = np.arange(th.SHORTEST_TOOTH, longest + 1)
     lowest, heights = int(x[y.argmin()]), y - y.min()
     if not (len(periods) and heights.any()):

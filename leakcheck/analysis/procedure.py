@@ -123,7 +123,9 @@ class Procedure:
         if self._search.signal:
             watch.close()
             return replace(plan, search=self._search.signal, reads=ahead)
-        watch.follow(evidence, plan.pause_at)
+        if len(evidence.judged) >= th.FEWEST_STEPS:  # a thaw can make all of them warm-up
+            watch.check_given_period(evidence)
+            watch.follow(evidence, plan.pause_at)
         reads = range(max(ahead.start, watch.window.start), min(ahead.stop, watch.window.stop))
         return replace(plan, search=watch.signal, reads=reads) if reads else plan
 

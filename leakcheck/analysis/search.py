@@ -8,7 +8,7 @@ import numpy as np
 
 from leakcheck.analysis import thresholds as th
 from leakcheck.analysis.evidence import Evidence
-from leakcheck.analysis.fit import Array
+from leakcheck.analysis.fit import deepest_fall
 from leakcheck.analysis.jumps import with_jump
 from leakcheck.analysis.model import Budget
 from leakcheck.analysis.period import find_period
@@ -68,15 +68,11 @@ class PeriodSearch:
     def _shows_the_noise(self, evidence: Evidence) -> bool:
         """A few readings on one slope of a sawtooth have periods of their own, of a few bytes."""
         trend = evidence.trend(self.signal or "")
-        noise = _deepest_fall(trend.y[trend.start :])
-        return _deepest_fall(np.array(self._readings)) >= th.LEFT_UNEXPLAINED * noise
+        noise = deepest_fall(trend.y[trend.start :])
+        return deepest_fall(np.array(self._readings)) >= th.LEFT_UNEXPLAINED * noise
 
     def _is_affordable(self, evidence: Evidence) -> bool:
         return self._spent <= th.SEARCH_SHARE * evidence.last.seconds + th.FREE_SEARCH_SECONDS
-
-
-def _deepest_fall(y: Array) -> float:
-    return float(np.max(np.maximum.accumulate(y) - y, initial=0))
 
 
 def _ends_will_do(evidence: Evidence, signal: str) -> bool:

@@ -112,6 +112,7 @@ FREE_SEARCH_SECONDS = 1.0  # is always affordable, since finding a period saves 
 SEARCH_SHARE = 0.5  # of the steps' own time, beyond that; most of it is waiting for threads
 READINGS_A_LOOK = 128  # at least; a look for a period costs about as much as a sample
 FEWEST_CYCLES = 3  # two cycles of anything can look alike by chance
+LONGEST_PERIOD = LONGEST_SEARCH // FEWEST_CYCLES
 # One period on, at most this share of the variance is left. A wander keeps more at every long lag.
 LEFT_UNEXPLAINED = 0.1
 SAMPLES_TO_FOLD = 12  # so many are hardly ever on one tooth by chance
@@ -119,10 +120,12 @@ OFF_THE_TOOTH = 1e-3  # of their variance; with more, the quietest phase is wort
 FEWEST_JUMPS = 2  # in a budget; four budgets then hold the cycles to find a period and to use it
 MOST_JUMPS = 1 / 6  # of the strides; noise turns far more often
 LEAST_JUMP = 1 / 3  # of a tooth; a refill may be spread over two steps
+MOST_MISSES = 3  # looks in a row that find no jump; then the teeth have stopped
+REPEATS_OF_A_FRACTION = 32  # tell it from any other that batches of 32 could give
 STRAY_STEPS = 2  # by which a sample may miss its place in a cycle that is no whole number of steps
 JUMP_CLEARANCE = 2 * STRAY_STEPS  # keeps such a sample on one side of the jump
 SHORTEST_TOOTH = 2 * JUMP_CLEARANCE  # iterations; a shorter one has no room for it
-BEYOND_CREEP = 1.5  # times its bound, since the size of a step is only an estimate
+BEYOND_CREEP = 1.5  # steps of the tooth; a rise of one would have moved its jump
 SLACK_STEPS = 2  # a jump is seen up to one step late, and the size of a step is only an estimate
 
 # ---- When to survey buffers

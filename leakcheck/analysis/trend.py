@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis.fit import Array, Fit, fit_line, lump_margin, median
+from leakcheck.analysis.fit import Array, Fit, deepest_fall, fit_line, lump_margin, median
 
 
 def later_half(x: Array, fewest: int = th.FEWEST_SAMPLES) -> int:
@@ -299,6 +299,5 @@ class CountTrend(Trend):
     def _rises_often(self, start: int) -> bool:
         """And above all earlier readings by more than it ever falls, unlike a pool that empties."""
         readings = self._readings
-        deepest_fall = (np.maximum.accumulate(readings) - readings).max()
-        beyond = readings[-1] - readings[: self.start + 1].max() > deepest_fall
+        beyond = readings[-1] - readings[: self.start + 1].max() > deepest_fall(readings)
         return bool(beyond) and len(set(self.y[max(start, 0) :])) > th.FEWEST_COUNTED

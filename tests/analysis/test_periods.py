@@ -111,3 +111,51 @@ def test_a_rise_that_a_cycle_just_over_a_whole_number_would_show_is_inconclusive
 def test_a_leak_that_tilts_the_teeth_does_not_change_their_period(leak):
     judgement, _ = simulate(batches(4992, 32, leak=leak), step=2e-3)
     assert (judgement.period, judgement.growth.slope) == (156, pytest.approx(leak))
+
+
+@pytest.mark.parametrize("shape", ["fills", "drains"])
+@pytest.mark.parametrize(("rows", "given"), [(1000, 31), (1000, 32), (5000, 156), (656, 20)])
+def test_a_steps_per_epoch_that_was_rounded_is_no_leak(rows, given, shape):
+    healthy, _ = simulate(batches(rows, 32, shape), step=0.02, steps_per_epoch=given)
+    assert healthy.verdict in PASSES
+    leaking = batches(rows, 32, shape, leak=3 * healthy.resolution)
+    assert simulate(leaking, step=0.02, steps_per_epoch=given)[0].verdict == "leak"
+
+
+def test_a_steps_per_epoch_that_holds_is_believed():
+    leaking = batches(640, 32, "drains", leak=1000)
+    assert simulate(leaking, iterations=300, steps_per_epoch=20)[0].verdict == "leak"
+
+
+def test_a_simple_fraction_that_has_long_held_costs_no_resolution():
+    judgement, samples = simulate(batches(1000, 32), step=1e-4)
+    assert (judgement.resolution, samples[-1].elapsed < 5) == (pytest.approx(18.4, abs=0.5), True)
+
+
+@pytest.mark.parametrize("rows", [992, 1000])
+def test_teeth_in_one_signal_hide_no_leak_in_another(rows):
+    teeth = {"outside": batches(rows, 32)}
+    judgement, _ = simulate(lambda i: 300 * i, others=teeth, step=0.005, iterations=1000)
+    assert (judgement.verdict, judgement.signal) == ("leak", "heap")
+
+
+def test_teeth_that_have_stopped_excuse_nothing():
+    teeth = batches(436, 32)
+    judgement, samples = simulate(lambda i: 3 * teeth(min(i, 241)) + 3400 * i, step=0.025)
+    assert (judgement.verdict, round(samples[-1].elapsed)) == ("leak", 30)
+
+
+def test_the_budget_does_not_stretch_for_teeth_of_any_length():
+    def teeth(iteration):
+        return 16_000 * min(iteration - at for at in (0, 150, 700, 900, 1400) if at <= iteration)
+
+    judgement, samples = simulate(teeth, step=0.02)
+    assert (judgement.verdict, round(samples[-1].elapsed)) == ("inconclusive", 30)
+
+
+def test_a_thaw_that_makes_the_run_a_warm_up_keeps_its_period():
+    teeth = batches(250, 1)
+    judgement, _ = simulate(
+        lambda i: teeth(i) + 1000 * min(i, 21_000), step=1e-3, frozen=lambda i: 25e6
+    )
+    assert (judgement.verdict in PASSES, judgement.period) == (True, 250)
