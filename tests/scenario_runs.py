@@ -111,6 +111,12 @@ class Project:
         return found
 
 
+def lean_tensorflow(*folders):
+    """Variables that hide what TensorFlow imports only if it is there: a third of its start."""
+    paths = [*folders, Path(__file__).with_name("lean_tensorflow")]
+    return {"PYTHONPATH": os.pathsep.join(map(str, paths))}
+
+
 def eventually(condition):
     """Waits for another process. The limit is only so that a broken test ends."""
     deadline = time.monotonic() + 60

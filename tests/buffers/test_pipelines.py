@@ -3,6 +3,7 @@
 import importlib.util
 
 import pytest
+from scenario_runs import lean_tensorflow
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow"), reason="TensorFlow is not installed"
@@ -188,6 +189,6 @@ def test_what_cannot_be_sized_says_so():
 
 
 def test_footprints(project):
-    run = project.write(FOOTPRINTS).run()
+    run = project.write(FOOTPRINTS).run(**lean_tensorflow())
     assert run.status == 0, run.output
     assert "7 passed" in run.output

@@ -1,8 +1,10 @@
 """`leakcheck run` on loops that are a library's, and on leaks in a loader's process."""
 
 import importlib.util
+import os
 
 import pytest
+from scenario_runs import lean_tensorflow
 from script_runs import run_fixture  # noqa: F401
 
 FIT = """
@@ -40,7 +42,7 @@ LOADER = CONSUMED.format(library="torch", data="torch.utils.data.DataLoader(rang
 def test_a_librarys_loop_is_found_and_its_leak_explained(run, library, source, loop):
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
-    ran = run(source, "--max-seconds=4")
+    ran = run(source, "--max-seconds=4", env=os.environ | lean_tensorflow())
     assert ran.returncode == 1, ran.output
     assert ran.result["loop"].startswith(loop)
     assert "kept → list" in ran.cause
@@ -88,7 +90,7 @@ EVALUATES_DURING_THE_SEARCH = """
     ids=["traces", "iterators", "library", "evaluation"],
 )
 def test_what_piles_up_inside_tensorflow_is_named_if_it_is_the_leak(run, source, words):
-    cause = run(source, "--max-seconds=2").cause
+    cause = run(source, "--max-seconds=2", env=os.environ | lean_tensorflow()).cause
     assert all(word in cause for word in words), cause
 
 

@@ -7,10 +7,10 @@ ROOT = Path(__file__).parents[2]
 _PATIENCE_SECONDS = 120  # a scenario, on a machine that is busy with other tests
 
 
-def explain_all(project, selection, scenarios, *args):
+def explain_all(project, selection, scenarios, *args, **variables):
     """The entries of the JSON file, by what follows the folder in their ids."""
     flags = ["--leak-explain", f"--leak-explain-seconds={_PATIENCE_SECONDS}"]
-    process = project.start(f"--rootdir={ROOT}", *flags, *selection, *args)
+    process = project.start(f"--rootdir={ROOT}", *flags, *selection, *args, **variables)
     try:
         output = process.communicate(timeout=_PATIENCE_SECONDS * (scenarios + 1))[0]
     finally:

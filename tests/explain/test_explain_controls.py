@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 from explained_runs import ROOT, assert_summary_has, explain_all
-from scenario_runs import Project
+from scenario_runs import Project, lean_tensorflow
 
 pytest.importorskip("memray")
 
@@ -95,10 +95,14 @@ CONTROLS = {
 NODES = [f"{file}::{name}" for file in CONTROLS for name in CONTROLS[file]]
 
 
+def packages(node):
+    source = (FIXTURES / node.partition("::")[0]).read_text(encoding="utf-8")
+    return re.findall(r'importorskip\("(\w+)', source)
+
+
 def missing_packages(node):
     """pytest refuses a whole run that names a test in a file that skips itself."""
-    source = (FIXTURES / node.partition("::")[0]).read_text(encoding="utf-8")
-    return [name for name in re.findall(r'importorskip\("(\w+)', source) if not find_spec(name)]
+    return [name for name in packages(node) if not find_spec(name)]
 
 
 def controls_in(path):
@@ -121,7 +125,9 @@ def entries(request, tmp_path_factory):
     nodes = [item.callspec.params["node"] for item in items]
     nodes = [node for node in nodes if not missing_packages(node)]
     project = Project(tmp_path_factory.mktemp("controls"))
-    return explain_all(project, [f"{FIXTURES}/{node}" for node in nodes], len(nodes))
+    selection = [f"{FIXTURES}/{node}" for node in nodes]
+    variables = lean_tensorflow() if request.cls is TestWithTensorFlow else {}
+    return explain_all(project, selection, len(nodes), **variables)
 
 
 def assert_cause_is_named(request, node):
@@ -139,14 +145,13 @@ def each_of(nodes):
     return pytest.mark.parametrize("node", list(nodes), ids=lambda node: node.replace("::", "-"))
 
 
-# Two runs, since one would outlast all the other tests.
-class TestInTensorFlowsFolders:
-    @each_of(node for node in NODES if node.startswith("tf_"))
+class TestWithTensorFlow:
+    @each_of(node for node in NODES if "tensorflow" in packages(node))
     def test_the_summary_names_the_cause(self, request, node):
         assert_cause_is_named(request, node)
 
 
-class TestElsewhere:
-    @each_of(node for node in NODES if not node.startswith("tf_"))
+class TestWithoutTensorFlow:
+    @each_of(node for node in NODES if "tensorflow" not in packages(node))
     def test_the_summary_names_the_cause(self, request, node):
         assert_cause_is_named(request, node)

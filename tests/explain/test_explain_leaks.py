@@ -2,7 +2,7 @@
 
 import pytest
 from explained_runs import ROOT, assert_summary_has, explain_all, rows
-from scenario_runs import Project
+from scenario_runs import Project, lean_tensorflow
 
 pytest.importorskip("memray")
 
@@ -52,11 +52,11 @@ TENSORFLOW = {
 }
 
 
-def explained(tmp_path_factory, file, count):
+def explained(tmp_path_factory, file, count, **variables):
     project = Project(tmp_path_factory.mktemp("explained"))
     # With tests/conftest.py, each of a hundred workers would import hypothesis.
     entries = explain_all(
-        project, [str(ROOT / "tests/explain/leaks" / file)], count, "--noconftest"
+        project, [str(ROOT / "tests/explain/leaks" / file)], count, "--noconftest", **variables
     )
     return {name.partition("::test_")[2]: entry for name, entry in entries.items()}
 
@@ -68,7 +68,7 @@ def python(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tensorflow(tmp_path_factory):
-    return explained(tmp_path_factory, "tensorflow_leaks.py", len(TENSORFLOW))
+    return explained(tmp_path_factory, "tensorflow_leaks.py", len(TENSORFLOW), **lean_tensorflow())
 
 
 class TestPython:

@@ -4,6 +4,7 @@ import importlib.util
 from pathlib import Path
 
 import pytest
+from scenario_runs import lean_tensorflow
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow"), reason="TensorFlow is not installed"
@@ -151,13 +152,13 @@ def test_a_runtime_that_has_started_is_never_forked(project):
         """,
         "site/sitecustomize.py",
     )
-    run = project.run("-k", "test_forked", PYTHONPATH=str(project.folder / "site"))
+    run = project.run("-k", "test_forked", **lean_tensorflow(project.folder / "site"))
     assert run.status == 0, run.output
 
 
 @pytest.fixture(scope="module")
 def run(shared_project):
-    return shared_project.write(PIPELINES).run("--leak-strict", PYTHONPATH=FIXTURES)
+    return shared_project.write(PIPELINES).run("--leak-strict", **lean_tensorflow(FIXTURES))
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,7 @@ def test_only_lost_iterators_are_left_open(run, shared_project, name, leaks, lef
 
 def test_a_probe_leaves_lost_iterators_open_too(project):
     only = ("-k", "loses_iterators and not process")
-    project.write(PIPELINES).run(*only, "--leak-explain", PYTHONPATH=FIXTURES)
+    project.write(PIPELINES).run(*only, "--leak-explain", **lean_tensorflow(FIXTURES))
     _, *in_probes = (project.folder / "test_loses_iterators").read_text().split()
     assert in_probes and "0" not in in_probes
 

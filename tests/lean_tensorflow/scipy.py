@@ -1,0 +1,1 @@
+raise ImportError("hidden by lean_tensorflow() in scenario_runs.py")
