@@ -1,9 +1,13 @@
 """Inputs that repeat without saying so, whether or not a cycle is a whole number of steps."""
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from simulation import level, noisy, simulate
+
+from leakcheck.analysis.jumps import with_jump
+from leakcheck.analysis.model import Budget
 
 PASSES = ("flat", "bounded")
 
@@ -81,9 +85,16 @@ def test_a_cycle_of_no_whole_number_of_steps_is_no_leak_and_hides_none(rows, bat
 
 
 @pytest.mark.parametrize(("rows", "batch"), [(433, 32), (851, 100), (12_459, 128)])
-def test_a_period_of_several_teeth_is_followed_at_the_jump_beside_its_samples(rows, batch):
+def test_teeth_so_short_that_several_make_a_period(rows, batch):
     assert simulate(batches(rows, batch, "drains"), step=2e-3)[0].verdict in PASSES
     assert simulate(batches(rows, batch, "drains", leak=1500), step=2e-3)[0].verdict == "leak"
+
+
+@pytest.mark.parametrize(("phase", "jump"), [(67, 68), (80, 81)])
+def test_of_several_jumps_the_one_beside_the_samples_is_followed(phase, jump):
+    readings = np.array([batches(432, 32, "drains")(at) for at in range(1, 91)], float)
+    found = with_jump(Budget(period=27, phase=phase), "heap", readings, now=90).jump
+    assert (found.first, found.step) == (jump, -32 * 16_000)
 
 
 @pytest.mark.parametrize("period", [250, 600])
