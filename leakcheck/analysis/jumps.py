@@ -29,6 +29,7 @@ class JumpWatch:
         self._readings: list[float] = []
         self._guessed_at = self._misses = 0
         self._has_checked = False
+        self._lengths = 0.0, math.inf  # between which a given period truly lies
 
     def try_guess(self, evidence: Evidence, signal: str) -> None:
         now = evidence.last.iteration
@@ -48,13 +49,12 @@ class JumpWatch:
 
     def check_given_period(self, evidence: Evidence) -> None:
         """Read one whole cycle if the samples may creep: `steps_per_epoch` is often rounded."""
-        stated, now = evidence.budget.epochs, evidence.last.iteration
-        length = stated.length if stated.is_period and not self._has_checked else None
-        if not (length and th.SHORTEST_TOOTH <= length <= th.LONGEST_PERIOD):
+        length, now = _given_period(evidence.budget), evidence.last.iteration
+        if self._has_checked or not (length and th.SHORTEST_TOOTH <= length <= th.LONGEST_PERIOD):
             return
         if signal := next((n for n in evidence.memory if epochs.may_creep(evidence, n)), None):
             self.window, self._has_checked = range(now + 1, now + length + 3), True
-            self.signal, self._readings = signal, []
+            self.signal, self._readings, self._lengths = signal, [], (length - 1, length + 1)
 
     def follow(self, evidence: Evidence, next_sample: int) -> None:
         """Look for the known jump again, near the next sample, if that could tell anything."""
@@ -92,9 +92,11 @@ class JumpWatch:
             return with_jump(budget, self.signal, y, start + len(y) - 1)
         shares = np.diff(y) / expected.height
         self._misses = self._misses + 1 if shares.max(initial=0) < th.LEAST_JUMP else 0
-        if self._misses:
+        at = None if self._misses else start + 1 + int(shares.argmax())
+        if (given := _given_period(budget)) and not (at and self._keeps_time(budget, at)):
+            return replace(budget, period=given, phase=0, jump=None)
+        if at is None:
             return replace(budget, jump=None) if self._misses >= th.MOST_MISSES else budget
-        at = start + 1 + int(shares.argmax())
         if not guess:
             return _sighted(budget, at)
         if earlier:
@@ -106,6 +108,16 @@ class JumpWatch:
         self._open(self.signal, at, at, th.STRAY_STEPS, guess.period, now)
         return budget
 
+    def _keeps_time(self, budget: Budget, at: int) -> bool:
+        """Whether one length fits each sighting. If none does, the jump wanders in an epoch."""
+        assert budget.jump and budget.period
+        low, high = self._lengths
+        for since in (at - budget.jump.first, at - budget.jump.last):
+            cycles = max(round(since / budget.period), 1)
+            low, high = max(low, (since - 1) / cycles), min(high, (since + 1) / cycles)
+        self._lengths = low, high
+        return low < high
+
     def _open(
         self, signal: str, earliest: int, latest: int, margin: int, period: float, now: int
     ) -> None:
@@ -116,13 +128,17 @@ class JumpWatch:
         self.signal, self._readings = signal, []
 
 
+def _given_period(budget: Budget) -> int | None:
+    return budget.epochs.length if budget.epochs.is_period else None
+
+
 def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
     """With the jump that these readings up to now show in the last cycle, if there is one."""
     period = int(budget.period or 0)
     cycle = readings[-period - 2 :]  # one step more, since the period may have been rounded down
     rises = np.diff(cycle)
     height = float(rises[np.abs(rises).argmax()])
-    stands_out = abs(height) >= th.SHORTEST_TOOTH / 2 * median(np.abs(rises))
+    stands_out = abs(height) > th.SHORTEST_TOOTH / 2 * median(np.abs(rises))
     if period < th.SHORTEST_TOOTH or not stands_out or abs(height) < th.LEAST_JUMP * np.ptp(cycle):
         return replace(budget, jump=None)
     # The period may be that of several teeth, and the samples are taken beside one of them.

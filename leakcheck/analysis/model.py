@@ -72,7 +72,7 @@ class Buffering:
 
 @dataclass(frozen=True)
 class Jump:
-    """Where each cycle of a period that was found begins anew, as when a buffer is refilled."""
+    """Where each cycle of a period begins anew, as when a buffer is refilled."""
 
     signal: str
     first: int  # the iteration at which it was first seen

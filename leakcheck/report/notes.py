@@ -23,8 +23,8 @@ _DOUBTS: dict[Doubt, str] = {
     "slowing": "growth is slowing, but had not stopped: raise {longer} to see where it ends",
     "lumps": "memory rose too seldom to tell whether it will go on: raise {longer}",
     "creep": (
-        "memory rises from cycle to cycle, but so it would if a cycle were not a whole number of "
-        "steps: give steps_per_epoch if it is one, or raise {longer}"
+        "memory rises from cycle to cycle, but so it would if a cycle were slightly longer or "
+        "shorter: raise {longer}. If it is a whole number of steps, give that as steps_per_epoch"
     ),
     "frozen": (
         "much of the growth was held by garbage from set-up, which leakcheck does not collect "
