@@ -29,6 +29,7 @@ class JumpWatch:
         self._readings: list[float] = []
         self._guessed_at = self._misses = 0
         self._has_checked = False
+        self._is_urgent = False  # the window after this one must not be much later
         self._lengths = 0.0, math.inf  # between which a given period truly lies
 
     def try_guess(self, evidence: Evidence, signal: str) -> None:
@@ -46,6 +47,7 @@ class JumpWatch:
         if self.guess:
             earliest, latest = self.guess.jumps_between
             self._open(signal, earliest, latest, th.JUMP_CLEARANCE, self.guess.period, now)
+            self._is_urgent = True  # a guess may be some steps off in each cycle
 
     def check_given_period(self, evidence: Evidence) -> None:
         """Read one whole cycle if the samples may creep: `steps_per_epoch` is often rounded."""
@@ -53,7 +55,8 @@ class JumpWatch:
         if self._has_checked or not (length and th.SHORTEST_TOOTH <= length <= th.LONGEST_PERIOD):
             return
         if signal := next((n for n in evidence.memory if epochs.may_creep(evidence, n)), None):
-            self.window, self._has_checked = range(now + 1, now + length + 3), True
+            self.window = range(now + 1, now + length + th.PAST_A_CYCLE + 1)
+            self._has_checked = self._is_urgent = True
             self.signal, self._readings, self._lengths = signal, [], (length - 1, length + 1)
 
     def follow(self, evidence: Evidence, next_sample: int) -> None:
@@ -65,19 +68,21 @@ class JumpWatch:
         is_steady = not budget.is_fractional and evidence.trend(jump.signal).is_settled
         if is_steady and unseen_for < seen_for:
             return
-        due = jump.last + round(round(unseen_for / budget.period) * budget.period)
         # Each sighting is up to an iteration late, and the error grows with the distance from them.
-        error = 1 + math.ceil(unseen_for / max(seen_for, budget.period))
-        margin = min(error, int(budget.period / 2))
+        a_step_off = max(seen_for, budget.period)
+        # Once it nears half a cycle, the cycles in between can no longer be counted.
+        countable = int(a_step_off * (budget.period / 2 - th.STRAY_STEPS))
+        self._is_urgent, unseen_for = unseen_for > countable, min(unseen_for, countable)
+        due = jump.last + round(round(unseen_for / budget.period) * budget.period)
+        margin = 1 + math.ceil(unseen_for / a_step_off)
         self._open(jump.signal, due, due, margin, budget.period, evidence.last.iteration)
 
     def close(self) -> None:
-        self.window, self.guess, self._unconfirmed = range(0), None, None
+        self.window, self.guess, self._unconfirmed, self._is_urgent = range(0), None, None, False
 
     @property
     def next_look(self) -> int:
-        """A guess may be some steps off in each cycle, so its second window cannot wait."""
-        return self.window[-1] if self.guess and not self._unconfirmed else NEVER
+        return self.window[-1] if self._is_urgent else NEVER
 
     def look(self, evidence: Evidence, readings: Sequence[float]) -> Budget:
         """Add the readings up to the last sample. The budget has what a whole window showed."""
@@ -135,7 +140,7 @@ def _given_period(budget: Budget) -> int | None:
 def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
     """With the jump that these readings up to now show in the last cycle, if there is one."""
     period = int(budget.period or 0)
-    cycle = readings[-period - 2 :]  # one step more, since the period may have been rounded down
+    cycle = readings[-period - th.PAST_A_CYCLE :]
     rises = np.diff(cycle)
     height = float(rises[np.abs(rises).argmax()])
     stands_out = abs(height) > th.SHORTEST_TOOTH / 2 * median(np.abs(rises))

@@ -125,7 +125,8 @@ def _owed_to_a_pass(evidence: Evidence) -> Iterator[_Awaited]:
     if now < (1 - th.STALLED_SHARE) * without_stalls:
         yield (due := min(without_stalls, pass_iteration(evidence))), due
     if "epochs" in unreached(evidence):
-        yield (after_the_ends := th.PASS_EPOCHS * (evidence.epoch_length or 0) + 1), after_the_ends
+        beyond = th.PAST_A_CYCLE if evidence.budget.epochs.is_period else 1
+        yield (due := th.PASS_EPOCHS * (evidence.epoch_length or 0) + beyond), due
 
 
 def _owed_to_a_doubt(evidence: Evidence) -> Iterator[_Awaited]:

@@ -126,6 +126,7 @@ class Procedure:
         if len(evidence.judged) >= th.FEWEST_STEPS:  # a thaw can make all of them warm-up
             watch.check_given_period(evidence)
             watch.follow(evidence, plan.pause_at)
+        plan = replace(plan, pause_at=min(plan.pause_at, watch.next_look))
         reads = range(max(ahead.start, watch.window.start), min(ahead.stop, watch.window.stop))
         return replace(plan, search=watch.signal, reads=reads) if reads else plan
 

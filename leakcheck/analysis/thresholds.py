@@ -125,6 +125,7 @@ REPEATS_OF_A_FRACTION = 32  # tell it from any other that batches of 32 could gi
 STRAY_STEPS = 2  # by which a sample may miss its place in a cycle that is no whole number of steps
 JUMP_CLEARANCE = 2 * STRAY_STEPS  # keeps such a sample on one side of the jump
 SHORTEST_TOOTH = 2 * JUMP_CLEARANCE  # iterations; a shorter one has no room for it
+PAST_A_CYCLE = 2  # readings: one to take a rise from, and one since a period may be rounded down
 BEYOND_CREEP = 1.5  # steps of the tooth; a rise of one would have moved its jump
 SLACK_STEPS = 2  # a jump is seen up to one step late, and the size of a step is only an estimate
 
