@@ -13,11 +13,9 @@ def decide_with_creep(evidence: Evidence, final: bool) -> Judgement | None:
     if not (judgement and judgement.growth and budget.jump):
         return judgement
     name = judgement.culprit or budget.jump.signal
-    if budget.slack:
-        margin = judgement.growth.margin + evidence.creep(name)
-        return replace(judgement, growth=replace(judgement.growth, margin=margin))
     if judgement.verdict != "leak" or not patience.may_be_creep(evidence, name):
-        return judgement
+        margin = judgement.growth.margin + (evidence.creep(name) if budget.slack else 0)
+        return replace(judgement, growth=replace(judgement.growth, margin=margin))
     if not final:
         return None
     if budget.epochs.is_period and not budget.is_fractional:

@@ -158,7 +158,7 @@ def may_be_creep(evidence: Evidence, name: str) -> bool:
     trend, creep = evidence.memory.get(name), evidence.creep(name)
     if not (trend and creep and trend.is_leaking and evidence.is_at_ends(trend)):
         return False
-    return not evidence.budget.slack and trend.growth.slope <= evidence.limit + creep
+    return trend.growth.slope <= evidence.limit + creep
 
 
 def _may_see_an_end(evidence: Evidence) -> bool:

@@ -1,5 +1,7 @@
 """Inputs that repeat without saying so, whether or not a cycle is a whole number of steps."""
 
+import random
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -170,3 +172,36 @@ def test_a_thaw_that_makes_the_run_a_warm_up_keeps_its_period():
         lambda i: teeth(i) + 1000 * min(i, 21_000), step=1e-3, frozen=lambda i: 25e6
     )
     assert (judgement.verdict in PASSES, judgement.period) == (True, 250)
+
+
+@pytest.mark.parametrize("leak", [0, 500])
+def test_a_jump_that_wanders_within_a_given_period_does_not_move_it(leak):
+    def heap(iteration):
+        epoch, step = divmod(iteration, 60)
+        return 30e6 * (step >= random.Random(epoch).randrange(20, 28)) + leak * iteration
+
+    judgement, _ = simulate(heap, step=2e-3, steps_per_epoch=60)
+    assert (judgement.verdict in (["leak"] if leak else PASSES), judgement.period) == (True, 60)
+
+
+def test_a_cycle_in_which_nothing_moves_has_no_jump():
+    assert with_jump(Budget(period=20), "heap", np.zeros(22), now=22).jump is None
+
+
+@pytest.mark.parametrize(
+    ("rows", "batch", "given", "step"), [(3012, 100, 31, 2e-4), (1274, 128, 9, 0.02)]
+)
+def test_a_rounded_period_is_followed_before_its_cycles_are_too_many_to_count(
+    rows, batch, given, step
+):
+    judgement, _ = simulate(batches(rows, batch, "drains"), step=step, steps_per_epoch=given)
+    assert judgement.verdict in PASSES
+
+
+def test_a_rounded_period_is_checked_in_a_run_of_only_three_epochs():
+    judgement, _ = simulate(batches(7708, 32, "drains"), step=0.06, steps_per_epoch=240)
+    assert judgement.verdict in PASSES
+
+
+def test_samples_from_long_before_a_jump_was_first_seen_convict_no_creep():
+    assert simulate(batches(23_308, 128, "drains"), step=2e-4)[0].verdict != "leak"
