@@ -11,7 +11,7 @@ from typing import Any
 
 import corpus
 from corpus import Row
-from tools import LEAKCHECK, PEERS, PSLEAK, Tool
+from tools import LEAKCHECK, PEERS, PSLEAK, STEPS_ALONE, Tool
 
 # A peer may take this long for a row, or this many times as long as leakcheck if that is more.
 PEER_SECONDS, PEER_FACTOR = 60, 5
@@ -85,17 +85,17 @@ def speed(rows: Sequence[Row], ways: Sequence[str], rounds: int) -> None:
     healthy = [row for row in rows if row.uses_tensorflow and row.runs_here and not row.leaks]
     if not healthy:
         raise SystemExit("Nothing to time: no healthy TensorFlow row fits the installed releases.")
-    print(f"\n| {len(healthy)} healthy TensorFlow rows | leakcheck | psleak | ratio | by round |")
-    print("| --- | --- | --- | --- | --- |")
+    columns = "steps alone | leakcheck | psleak | ratio | by round"
+    print(f"\n| {len(healthy)} healthy TensorFlow rows | {columns} |\n" + "| --- " * 6 + "|")
     for way in ways:
-        runs = [tool.run(healthy, imports=way) for tool in (LEAKCHECK, PSLEAK) * rounds]
-        if failed := [run for run in runs[::2] if run.status != 0]:
+        tools = (STEPS_ALONE, LEAKCHECK, PSLEAK)
+        runs = [[tool.run(healthy, imports=way) for tool in tools] for _ in range(rounds)]
+        if failed := [run for *ours, _ in runs for run in ours if run.status != 0]:
             raise SystemExit(failed[0].output)
-        ours, theirs = ([run.seconds for run in runs[first::2]] for first in (0, 1))
-        ratios = ", ".join(f"{a / b:.2f}" for a, b in zip(ours, theirs, strict=True))
-        usual = median(ours), median(theirs)
-        times = f"{usual[0]:.1f} s | {usual[1]:.1f} s | {usual[0] / usual[1]:.2f}"
-        print(f"| imports: {way} | {times} | {ratios} |", flush=True)
+        ratios = ", ".join(f"{ours.seconds / theirs.seconds:.2f}" for _, ours, theirs in runs)
+        usual = [median(run.seconds for run in of_tool) for of_tool in zip(*runs, strict=True)]
+        times = " | ".join(f"{seconds:.1f} s" for seconds in usual)
+        print(f"| imports: {way} | {times} | {usual[1] / usual[2]:.2f} | {ratios} |", flush=True)
 
 
 def main() -> None:

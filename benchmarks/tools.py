@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from corpus import Outcome, Row, module_over, path_option, run_pytest
 
+from leakcheck.analysis import thresholds as th
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -42,6 +44,25 @@ def test_row(leak, load):
 """,
     alarm="LeakError",
     plugins=("leakcheck.plugin",),
+)
+
+# It measures nothing, and so shows how much of leakcheck's time a pass's own steps take.
+STEPS_ALONE = Tool(
+    "the fewest steps that a pass covers",
+    f"""
+import time
+
+@rows
+def test_row(load):
+    with step_of(load) as step:
+        until = time.perf_counter() + {th.USUAL_SECONDS}
+        for done in range({th.USUAL_ITERATIONS}):
+            if done >= {th.PASS_ITERATIONS} and time.perf_counter() >= until:
+                break
+            step()
+""",
+    alarm="(?!)",  # never
+    env={"PYTHONMALLOC": "malloc"},
 )
 
 PSLEAK = Tool(
