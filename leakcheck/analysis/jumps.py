@@ -118,7 +118,7 @@ class JumpWatch:
         assert budget.jump and budget.period
         low, high = self._lengths
         for since in (at - budget.jump.first, at - budget.jump.last):
-            cycles = max(round(since / budget.period), 1)
+            cycles = _cycles_in(since, budget.period)
             low, high = max(low, (since - 1) / cycles), min(high, (since + 1) / cycles)
         self._lengths = low, high
         return low < high
@@ -135,6 +135,10 @@ class JumpWatch:
 
 def _given_period(budget: Budget) -> int | None:
     return budget.epochs.length if budget.epochs.is_period else None
+
+
+def _cycles_in(iterations: int, period: float) -> int:
+    return max(round(iterations / period), 1)
 
 
 def with_jump(budget: Budget, signal: str, readings: Array, now: int) -> Budget:
@@ -162,7 +166,7 @@ def _sighted(budget: Budget, at: int) -> Budget:
     jump = budget.jump
     assert jump and budget.period
     since = at - jump.first
-    cycles = max(round(since / budget.period), 1)
+    cycles = _cycles_in(since, budget.period)
     denominators = range(1, max(cycles // th.REPEATS_OF_A_FRACTION, 1) + 1)
     simple = (Fraction(round(since / cycles * parts), parts) for parts in denominators)
     exact = next((each for each in simple if abs(each * cycles - since) < 1), None)

@@ -106,7 +106,7 @@ class Procedure:
             if not watch.guess:
                 search.begin(evidence, noisy)
         stride = backlog.trial_stride or schedule.stride(evidence, bool(noisy))
-        until = last.iteration + search.stride if search.signal else watch.next_look
+        until = last.iteration + search.stride if search.signal else NEVER
         until = min(until, self._awaited or NEVER)
         # Steps may become much slower than those that the stride was planned for.
         pause_by = last.elapsed + self.seconds / (
