@@ -85,8 +85,8 @@ def speed(rows: Sequence[Row], ways: Sequence[str], rounds: int) -> None:
     healthy = [row for row in rows if row.uses_tensorflow and row.runs_here and not row.leaks]
     if not healthy:
         raise SystemExit("Nothing to time: no healthy TensorFlow row fits the installed releases.")
-    columns = "steps alone | leakcheck | psleak | ratio | by round"
-    print(f"\n| {len(healthy)} healthy TensorFlow rows | {columns} |\n" + "| --- " * 6 + "|")
+    columns = "steps alone | leakcheck | psleak | ratio | by round | psleak failed"
+    print(f"\n| {len(healthy)} healthy TensorFlow rows | {columns} |\n" + "| --- " * 7 + "|")
     for way in ways:
         tools = (STEPS_ALONE, LEAKCHECK, PSLEAK)
         runs = [[tool.run(healthy, imports=way) for tool in tools] for _ in range(rounds)]
@@ -95,7 +95,10 @@ def speed(rows: Sequence[Row], ways: Sequence[str], rounds: int) -> None:
         ratios = ", ".join(f"{ours.seconds / theirs.seconds:.2f}" for _, ours, theirs in runs)
         usual = [median(run.seconds for run in of_tool) for of_tool in zip(*runs, strict=True)]
         times = " | ".join(f"{seconds:.1f} s" for seconds in usual)
-        print(f"| imports: {way} | {times} | {usual[1] / usual[2]:.2f} | {ratios} |", flush=True)
+        # A row that crashes takes no time, and a false alarm takes every retry.
+        failures = ", ".join(str(theirs.failures) for *_, theirs in runs)
+        ratio = usual[1] / usual[2]
+        print(f"| imports: {way} | {times} | {ratio:.2f} | {ratios} | {failures} |", flush=True)
 
 
 def main() -> None:

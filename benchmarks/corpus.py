@@ -81,6 +81,10 @@ class Outcome:
     output: str
     results: list[dict[str, Any]]
 
+    @property
+    def failures(self) -> int:
+        return sum(line.startswith("FAILED ") for line in self.output.splitlines())
+
 
 def read(table: Path) -> list[Row]:
     with table.open(newline="", encoding="utf-8-sig") as file:
