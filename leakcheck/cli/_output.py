@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+from leakcheck.redaction import redact
+
 CANNOT_RUN = 2  # argparse's status for bad input; 1 is kept for an answer
 
 
@@ -12,7 +14,7 @@ def progress(line: str) -> None:
 
 
 def refuse(command: str, reason: object) -> int:
-    progress(f"leakcheck {command}: {reason}")
+    progress(redact(f"leakcheck {command}: {reason}"))
     return CANNOT_RUN
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from leakcheck.cli._output import progress
+from leakcheck.redaction import redact
 from leakcheck.settings import OptionError
 from leakcheck.supervisor.launchers import without_host_packages
 from leakcheck.worker.script.messages import Program
@@ -48,8 +49,6 @@ def interpreter(arguments: argparse.Namespace) -> tuple[str, dict[str, str]]:
 
 def flags(arguments: argparse.Namespace) -> list[str]:
     """The options that choose the interpreter, for a command that we suggest."""
-    from leakcheck.environments.redaction import redact
-
     python = [f"--python={arguments.python}"] if arguments.python else []
     return python + [f"--with={redact(each)}" for each in arguments.requirements]
 
@@ -60,7 +59,7 @@ def script(words: Sequence[str]) -> Program:
     if not path.exists():
         is_python = path.name.startswith("python")
         hint = "; give the script itself, with no interpreter before it" if is_python else ""
-        raise OptionError(f"no such file: {target!r:.200}{hint}")
+        raise OptionError(f"no such file: {redact(target)!r:.200}{hint}")
     if path.is_dir() and not (path / "__main__.py").is_file():
         raise OptionError(f"{target!r} is a folder with no __main__.py")
     if path.is_file() and (path.stat().st_size > _MOST_SOURCE_BYTES or _is_not_python(path)):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from leakcheck.environments import interpreters, store
 from leakcheck.environments.errors import UnavailableError
-from leakcheck.environments.redaction import redact
 from leakcheck.environments.requirements import parse_all
+from leakcheck.redaction import redact
 
 __all__ = ["UnavailableError", "prepare", "prepare_copy"]
 

@@ -1,6 +1,6 @@
 """The errors that this package raises."""
 
-from leakcheck.environments.redaction import redact
+from leakcheck.redaction import redact
 
 
 class UnavailableError(Exception):

@@ -18,9 +18,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from leakcheck.environments import uv
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.interpreters import Interpreter, dotted
-from leakcheck.environments.redaction import redact
 from leakcheck.environments.releases import Catalogue
 from leakcheck.environments.requirements import Wanted
+from leakcheck.redaction import redact
 
 # Companion packages can be published days after the release that needs them, and wheels for a
 # platform a year after. The first delay that resolves is used.

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from leakcheck.environments.errors import UnavailableError
-from leakcheck.environments.redaction import redact
+from leakcheck.redaction import redact_logins
 
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
 
@@ -41,7 +41,7 @@ def _parse(text: str) -> Wanted:
         ) from None
     requirement.name = canonicalize_name(requirement.name)
     line = str(requirement)
-    return Wanted(line, redact(line), None if requirement.url else requirement)
+    return Wanted(line, redact_logins(line), None if requirement.url else requirement)
 
 
 def _parse_path(text: str) -> Wanted:

@@ -22,9 +22,9 @@ from typing import IO
 from leakcheck.environments import copies, interpreters, uv
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.install import Installation
-from leakcheck.environments.redaction import redact
 from leakcheck.environments.releases import Catalogue, is_exact
 from leakcheck.environments.requirements import Wanted, parse_all
+from leakcheck.redaction import redact
 
 if sys.platform != "win32":
     import fcntl

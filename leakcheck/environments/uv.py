@@ -12,7 +12,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from leakcheck.environments.errors import UnavailableError
-from leakcheck.environments.redaction import redact
+from leakcheck.redaction import redact
 
 _OLDEST = Version("0.8.4")  # the first with --exclude-newer-package
 _LONGEST_REASON = 4000  # characters; a failed build prints its compiler's whole log

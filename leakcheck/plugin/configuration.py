@@ -9,6 +9,7 @@ from typing import Any
 import pytest
 
 from leakcheck import options_table
+from leakcheck.redaction import redact
 from leakcheck.report import json_file
 from leakcheck.report.baseline import Baseline
 from leakcheck.report.files import check_writable
@@ -32,7 +33,7 @@ def refuse_unknown_flags(parser: pytest.Parser, args: list[str]) -> None:
         flag = arg.partition("=")[0]
         if flag.startswith("--leak"):
             raise pytest.UsageError(
-                f"{_redacted(arg)}: unknown flag{suggestion(flag, known)}; "
+                f"{redact(arg)}: unknown flag{suggestion(flag, known)}; "
                 f"expected one of {', '.join(known)}"
             )
 
@@ -41,12 +42,6 @@ def scenario_id(item: pytest.Item) -> str:
     """The node id, without the group that xdist's `--dist loadgroup` appends to it."""
     head, name, _ = item.nodeid.rpartition(f"::{item.name}")
     return head + name if name else item.nodeid
-
-
-def _redacted(text: str) -> str:
-    from leakcheck.environments.redaction import redact  # its package is slow to import
-
-    return redact(text)
 
 
 def _without_comment(value: object) -> object:
@@ -123,7 +118,7 @@ class Configuration:
             (name, self._config.getoption("leak_" + name))
             for name in (*options_table.BUDGETS, "python")
         ]
-        given += [("with", _redacted(requirement)) for requirement in self.requirements]
+        given += [("with", redact(requirement)) for requirement in self.requirements]
         flags = [f"{options_table.flag_for(name)}={value}" for name, value in given if value]
         flags += ["--leak-all"] if self._config.getoption("leak_all", False) else []
         file = os.path.relpath(item.path, self._config.invocation_params.dir)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from leakcheck.environments.redaction import redact
+from leakcheck.redaction import redact
 from tests.environments.local_index import serving
 
 LEAKING = """
@@ -24,7 +24,16 @@ def test_it(leak):
         ("git+https://s3cret@example.org/a", "git+https://****@example.org/a"),
         ("https://s3cret:x-oauth-basic@example.org", "https://****@example.org"),
         ("https://example.org/a?v=1&X-Sig=s3cret#a", "https://example.org/a?v=1&X-Sig=****#a"),
+        ("https://me@corp.example:s3cret@example.org", "https://me@corp.example:****@example.org"),
+        ("https://me@corp:s3/cret@example.org:8443/a", "https://me@corp:****@example.org:8443/a"),
+        ("'a @ https://me:s3 cret@example.org' is", "'a @ https://me:****@example.org' is"),
+        ("https://me:@s3cret@example.org/a", "https://me:****@example.org/a"),
+        ("HTTPS://s3cret@example.org:8443/a", "HTTPS://****@example.org:8443/a"),
+        ("ssh://me:s3cret@example.org/a", "ssh://me:****@example.org/a"),
         ("git+ssh://git@example.org/a@v1", None),
+        ("git+ssh://git@example.org:team/a@v1", None),
+        ("http://[::1]:8080/a@v1", None),
+        ("http://example.org:8080 failed, and so did a@v1", None),
         ("git+https://example.org:8443/a@v1", None),
         ("numpy==2.4.0", None),
     ],
