@@ -40,5 +40,6 @@ def _using_the_cache() -> Iterator[None]:
         yield
     except OSError as error:
         raise UnavailableError(
-            f"cannot use the cache in {store.root()}: {error}; LEAKCHECK_CACHE_DIR moves it"
+            f"cannot make the environment: {error}. It needs room in TMPDIR, and in the cache at "
+            f"{store.root()}, which LEAKCHECK_CACHE_DIR moves"
         ) from error

@@ -32,6 +32,8 @@ class _Sources:
     default: str | None = None
     extra: list[str] = field(default_factory=list)
     links: list[str] = field(default_factory=list)
+    flat: list[str] = field(default_factory=list)
+    insecure: list[str] = field(default_factory=list)
     no_index: bool = False
 
 
@@ -39,6 +41,8 @@ class _Sources:
 class Indexes:
     urls: list[str]  # each has a page for a package; the main index is last
     links: list[str]  # each is one page or folder of files
+    flat: list[str]  # those of `urls` that are such a page or folder too
+    dispensable: list[str]  # pip's extra indexes and links, which it passes over if they fail
     offline: bool
     retries: int
     certificates: str | None
@@ -49,6 +53,19 @@ class Indexes:
     # order, for a platform whose wheels are only on an extra index. None if order is the user's.
     uv_variables_reordered: dict[str, str] | None
     uv_arguments: list[str]
+
+    def pages_of(self, package: str) -> dict[str, str]:
+        """Where each index or link lists the package's files."""
+        pages = {url: url if url in self.flat else _below(url, package) for url in self.urls}
+        return pages | {link: link for link in self.links}
+
+    def blamed_in(self, reason: str) -> list[str]:
+        """The dispensable ones that uv names in an error. It leaves out their logins."""
+        return [
+            url
+            for url, parts in zip(self.dispensable, map(urlsplit, self.dispensable), strict=True)
+            if parts.netloc.rpartition("@")[2].lower() + parts.path.rstrip("/") in reason
+        ]
 
 
 def configured(failing: Collection[str] = ()) -> Indexes:
@@ -73,14 +90,17 @@ def configured(failing: Collection[str] = ()) -> Indexes:
     variables = {name: os.environ.get(name) or value for name, value in variables.items()}
     given = {name: value for name, value in variables.items() if value}
     order_is_free = pip_extra and variables["UV_INDEX_STRATEGY"] == "unsafe-best-match"
+    insecure = [*variables["UV_INSECURE_HOST"].split(), *own.insecure]
     retries = os.environ.get("UV_HTTP_RETRIES", "")
     return Indexes(
         urls=[] if no_index else [*map(as_url, [*own.extra, *pip_extra, default])],
         links=[*map(as_url, own.links), *pip_links],
+        flat=[*map(as_url, own.flat)],
+        dispensable=[*pip_extra, *pip_links],
         offline=os.environ.get("UV_OFFLINE", "").lower() in _TRUE,
         retries=int(retries) if retries.isdecimal() else _RETRIES,
         certificates=variables["SSL_CERT_FILE"] or None,
-        trusted_hosts=variables["UV_INSECURE_HOST"].split(),
+        trusted_hosts=[host.rpartition("://")[2].rstrip("/") for host in insecure],
         uv_variables=given | {"UV_INDEX": default} if order_is_free else given,
         uv_variables_reordered=given if order_is_free else None,
         uv_arguments=["--no-index"] if no_index else [],
@@ -94,6 +114,11 @@ def as_url(location: str) -> str:
 def local_path(url: str) -> Path | None:
     parts = urlsplit(url)
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
+
+
+def _below(index: str, package: str) -> str:
+    address, mark, query = index.partition("?")
+    return f"{address.rstrip('/')}/{package}/{mark}{query}"
 
 
 def _present(locations: str, failing: Collection[str]) -> list[str]:
@@ -174,6 +199,9 @@ def _add_table(sources: _Sources, table: dict[str, Any], folder: Path) -> None:
     extra = [_with_login(index) for index in indexes if not index.get("default")]
     sources.extra += map(located, [*extra, *table.get("extra-index-url", [])])
     sources.links += map(located, table.get("find-links", []))
+    flat = [_with_login(index) for index in indexes if index.get("format") == "flat"]
+    sources.flat += map(located, flat)
+    sources.insecure += table.get("allow-insecure-host", [])
     sources.no_index |= bool(table.get("no-index"))
 
 

@@ -17,7 +17,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from leakcheck.environments import uv
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
-from leakcheck.environments.interpreters import Interpreter, dotted
+from leakcheck.environments.interpreters import Interpreter
 from leakcheck.environments.releases import Catalogue
 from leakcheck.environments.requirements import Wanted
 from leakcheck.redaction import redact
@@ -82,7 +82,7 @@ class Installation:
 
     def _look_up(self) -> tuple[list[tuple[datetime, str]], list[str]]:
         """The requirements that have a date, oldest first, and the options that forbid builds."""
-        python = self.base.version[:2]
+        python = self.base.abi
         dated, wheels_only = [], []
         for wanted in self.wanted:
             if wanted.indexed is None:
@@ -101,7 +101,7 @@ class Installation:
             elif release:
                 self.progress(f"no index dates {wanted.line}; its dependencies will be today's")
             elif others := sorted(self.catalogue.pythons_for([wanted.indexed])):
-                names = ", ".join(map(dotted, others))
+                names = ", ".join(map(str, others))
                 self._hints.append(f"hint: {wanted.line} has wheels for Python {names}")
         return sorted(dated), wheels_only
 
@@ -145,6 +145,15 @@ class Installation:
                         )
 
     def _pip(self, *arguments: str | Path, dated: bool = False) -> None:
+        try:
+            self._pip_in_either_order(*arguments, dated=dated)
+        except uv.UvError as error:
+            if error.is_about_packages or not self.catalogue.pass_over_blamed(error):
+                raise
+            self.progress(f"passing over an extra index: {error}")
+            self._pip(*arguments, dated=dated)
+
+    def _pip_in_either_order(self, *arguments: str | Path, dated: bool) -> None:
         indexes = self.catalogue.indexes
         arguments = ("pip", *arguments, "--python", self._python, *indexes.uv_arguments)
         try:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from leakcheck.environments import uv
 from leakcheck.environments.errors import UnavailableError
@@ -26,8 +27,22 @@ try:
     from importlib.util import find_spec
 except ImportError:
     from pkgutil import find_loader as find_spec
-print(json.dumps([sys.executable, sys.version_info[:3], bool(find_spec("pytest"))]))
+flags = getattr(sys, "abiflags", "")
+print(json.dumps([sys.executable, sys.version_info[:3], bool(find_spec("pytest")), "t" in flags]))
 """
+
+
+class Abi(NamedTuple):
+    """What decides which wheels a Python can use."""
+
+    version: tuple[int, ...]  # major and minor
+    is_free_threaded: bool = False
+
+    def __str__(self) -> str:
+        return dotted(self.version) + "t" * self.is_free_threaded
+
+
+RUNNING = Abi(sys.version_info[:2], "t" in getattr(sys, "abiflags", ""))
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,11 @@ class Interpreter:
     path: Path
     version: tuple[int, ...]
     has_pytest: bool
+    is_free_threaded: bool
+
+    @property
+    def abi(self) -> Abi:
+        return Abi(self.version[:2], self.is_free_threaded)
 
     @property
     def name(self) -> str:
@@ -157,7 +177,7 @@ def _probe(path: Path) -> Interpreter | None:
             check=True,
         )
         # Its own idea of its path, which sees through a shim and keeps a virtual environment.
-        executable, version, has_pytest = json.loads(finished.stdout.splitlines()[-1])
-        return Interpreter(Path(executable), tuple(version), has_pytest)
+        executable, version, *traits = json.loads(finished.stdout.splitlines()[-1])
+        return Interpreter(Path(executable), tuple(version), *traits)
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError):
         return None

@@ -1,22 +1,15 @@
 """The files that an index lists for a package (the simple repository API, as JSON or HTML)."""
 
-import ssl
-import warnings
+import contextlib
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
 from leakcheck.environments.indexes import Indexes, local_path
 
-if TYPE_CHECKING:
-    import requests
-
-_SILENCE_SECONDS = 30  # uv's own limit
 _NOT_LISTED = {403, 404}  # indexes kept in object stores answer 403 for a name they lack
-_NEEDS_LOGIN = {401, 407}
-_PASSING_FAULTS = (408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -31,11 +24,14 @@ def files_at(url: str, indexes: Indexes) -> list[File]:
     """Folders of links hold other packages' files too; the caller sorts them out by name."""
     try:
         import pypi_simple
+
+        from leakcheck.environments import fetching
     except ImportError:
         raise UnavailableError(
             "listing releases needs pypi-simple: install pytest-leakcheck with its `versions` extra"
         ) from None
     try:
+        _check_address(url)
         if path := local_path(url):
             page = path / "index.html" if path.is_dir() else path
             if page.is_file():
@@ -43,57 +39,42 @@ def files_at(url: str, indexes: Indexes) -> list[File]:
             return [File(entry.name) for entry in path.glob("*")]
         if indexes.offline:
             raise ClosedIndexError("UV_OFFLINE is set, so no releases can be listed")
-        answer = _get(url, indexes, pypi_simple.ACCEPT_JSON_PREFERRED)  # PyPI dates only its JSON
+        # PyPI dates only its JSON.
+        answer = fetching.get(url, indexes, pypi_simple.ACCEPT_JSON_PREFERRED)
         if answer.status_code in _NOT_LISTED:
             return []
         answer.raise_for_status()
-        if "json" not in answer.headers.get("Content-Type", ""):
-            return _from_html(answer.content)
-        return [
-            File(each.filename, each.upload_time, each.requires_python, each.is_yanked)
-            for each in pypi_simple.ProjectPage.from_json_data(answer.json()).packages
-        ]
+        is_json = "json" in answer.headers.get("Content-Type", "")
+        return _from_json(answer.json()) if is_json else _from_html(answer.content)
     except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
-        kind = ClosedIndexError if _is_closed(error) else UnavailableError
+        kind = ClosedIndexError if fetching.is_closed(error) else UnavailableError
         raise kind(f"cannot list the releases at {url}: {error}") from None
 
 
-def _get(url: str, indexes: Indexes, accept: str) -> "requests.Response":
-    """requests also reads $NETRC, and keeps a login across a redirect within one origin."""
-    import requests
-    from urllib3.exceptions import InsecureRequestWarning
-    from urllib3.util import Retry
-
-    parts = urlsplit(url)
-    public = parts._replace(netloc=parts.netloc.rpartition("@")[2])
-    login = [unquote(word or "").encode() for word in (parts.username, parts.password)]
-    is_trusted = {public.hostname, public.netloc} & set(indexes.trusted_hosts)
-    certificates = indexes.certificates or ssl.get_default_verify_paths().cafile
-    retry = Retry(
-        indexes.retries,
-        status_forcelist=_PASSING_FAULTS,
-        backoff_factor=0.25,
-        raise_on_status=False,
-        respect_retry_after_header=False,  # it can ask for hours
-    )
-    with requests.Session() as session, warnings.catch_warnings():
-        warnings.simplefilter("ignore", InsecureRequestWarning)  # the user has named the host
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-        return session.get(
-            public.geturl(),
-            auth=requests.auth.HTTPBasicAuth(*login) if any(login) else None,
-            headers={"Accept": accept},
-            timeout=_SILENCE_SECONDS,
-            verify=False if is_trusted else certificates or True,
-        )
+def _check_address(url: str) -> None:
+    """The parsers' own errors would quote a password's start, which they take for the port."""
+    try:
+        _ = urlsplit(url).port
+    except ValueError:
+        raise ValueError(
+            "that is no valid URL; in a password, write / as %2F, # as %23 and ? as %3F"
+        ) from None
 
 
-def _is_closed(error: Exception) -> bool:
-    import requests
-
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    return status in _NEEDS_LOGIN or isinstance(error, requests.exceptions.SSLError)
+def _from_json(page: Any) -> list[File]:
+    """As uv, it asks for nothing but the files: mirrors leave out other required keys."""
+    try:
+        return [
+            File(
+                each["filename"],
+                _moment(each.get("upload-time")),
+                each.get("requires-python"),
+                bool(each.get("yanked")),
+            )
+            for each in page["files"]
+        ]
+    except (KeyError, TypeError):
+        raise ValueError("its answer is no list of a package's files") from None
 
 
 def _from_html(page: bytes) -> list[File]:
@@ -110,4 +91,6 @@ def _from_html(page: bytes) -> list[File]:
 
 def _moment(text: str | None) -> datetime | None:
     # Always UTC. Python 3.10 reads neither the Z nor every length of fraction.
-    return datetime.fromisoformat(text[:19]).replace(tzinfo=timezone.utc) if text else None
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat((text or "")[:19]).replace(tzinfo=timezone.utc)
+    return None

@@ -15,9 +15,8 @@ from packaging.version import Version
 
 from leakcheck.environments import indexes, interpreters, listing
 from leakcheck.environments.errors import ClosedIndexError, UnavailableError
+from leakcheck.environments.interpreters import Abi
 from leakcheck.environments.listing import File
-
-Python = tuple[int, ...]  # major and minor
 
 _NEWEST_MINOR = sys.version_info.minor + 8  # there is one a year: further than any wheel reaches
 
@@ -35,7 +34,7 @@ class Release:
     def has_wheels(self) -> bool:
         return any(file.name.endswith(".whl") for file in self.files)
 
-    def files_for(self, python: Python) -> list[File]:
+    def files_for(self, python: Abi) -> list[File]:
         """Its wheels for that Python on this machine; its sources if it has no wheel at all."""
         files = [file for file in self.files if _allows(file.requires_python, python)]
         if not self.has_wheels:
@@ -43,7 +42,7 @@ class Release:
         wheels = (file for file in files if file.name.endswith(".whl"))
         return [file for file in wheels if parse_wheel_filename(file.name)[3] & _tags(python)]
 
-    def date_for(self, python: Python) -> datetime | None:
+    def date_for(self, python: Abi) -> datetime | None:
         """Wheels for a newer Python can follow a release by months, as do its dependencies'."""
         dates = [file.uploaded for file in self.files_for(python) if file.uploaded]
         return min(dates, default=None)
@@ -67,9 +66,8 @@ class Catalogue:
     def _fetch(self, name: str) -> list[Release]:
         """An extra index that fails is passed over, unless the package may be there alone."""
         main = self.indexes.urls[-1:]
-        pages = {url: f"{url.rstrip('/')}/{name}/" for url in self.indexes.urls}
         files = []
-        for source, page in (pages | {link: link for link in self.indexes.links}).items():
+        for source, page in self.indexes.pages_of(name).items():
             try:
                 files += [] if source in self.failures else listing.files_at(page, self.indexes)
             except UnavailableError as error:
@@ -79,9 +77,19 @@ class Catalogue:
         releases = _group(name, files)
         if self.failures and not releases:
             raise next(iter(self.failures.values()))
+        self._leave_out_failing()
+        return releases
+
+    def pass_over_blamed(self, error: UnavailableError) -> bool:
+        """Whether uv has failed on an index that pip would go on without. It is then left out."""
+        blamed = self.indexes.blamed_in(str(error))
+        self.failures |= dict.fromkeys(blamed, error)
+        self._leave_out_failing()
+        return bool(blamed)
+
+    def _leave_out_failing(self) -> None:
         if down := [url for url, e in self.failures.items() if not isinstance(e, ClosedIndexError)]:
             self.indexes = indexes.configured(failing=down)
-        return releases
 
     def matching(self, requirement: Requirement) -> list[Release]:
         """As installers choose: a yanked release counts only for an exact pin."""
@@ -93,11 +101,11 @@ class Catalogue:
         }
         return [offered[version] for version in requirement.specifier.filter(offered)]
 
-    def newest_for(self, requirement: Requirement, python: Python) -> Release | None:
+    def newest_for(self, requirement: Requirement, python: Abi) -> Release | None:
         usable = (each for each in reversed(self.matching(requirement)) if each.files_for(python))
         return next(usable, None)
 
-    def pythons_for(self, requirements: Sequence[Requirement]) -> list[Python]:
+    def pythons_for(self, requirements: Sequence[Requirement]) -> list[Abi]:
         """The Pythons for which all of them have wheels, nearest to the running one first."""
         return [
             python
@@ -111,17 +119,16 @@ class Catalogue:
         listed = [each for each in requirements if not each.marker and self.matching(each)]
         suitable = self.pythons_for(listed)
         for python in suitable:
-            try:
-                return interpreters.find(interpreters.dotted(python))
-            except UnavailableError:
-                continue
+            for interpreter in interpreters.installed(python.version):
+                if interpreter.abi == python:
+                    return interpreter
         names = " ".join(map(str, listed))
         if not suitable:
             raise UnavailableError(
                 f"no Python from {interpreters.dotted(interpreters.OLDEST)} on has wheels of "
                 f"{names} for this machine"
             )
-        versions = " or ".join(map(interpreters.dotted, sorted(suitable)))
+        versions = " or ".join(map(str, sorted(suitable)))
         raise UnavailableError(
             f"{names} needs Python {versions}, and none is on PATH, in pyenv or among uv's"
         )
@@ -134,9 +141,10 @@ def is_exact(requirement: Requirement) -> bool:
     )
 
 
-def _nearest_pythons() -> list[Python]:
+def _nearest_pythons() -> list[Abi]:
     minors = range(interpreters.OLDEST[1], _NEWEST_MINOR + 1)
-    return [(3, minor) for minor in sorted(minors, key=lambda m: abs(m - sys.version_info.minor))]
+    nearest = sorted(minors, key=lambda minor: abs(minor - sys.version_info.minor))
+    return [*dict.fromkeys([interpreters.RUNNING, *(Abi((3, minor)) for minor in nearest)])]
 
 
 def _group(package: str, files: Iterable[File]) -> list[Release]:
@@ -152,19 +160,22 @@ def _group(package: str, files: Iterable[File]) -> list[Release]:
     return [Release(version, tuple(by_version[version])) for version in sorted(by_version)]
 
 
-def _allows(requires_python: str | None, python: Python) -> bool:
+def _allows(requires_python: str | None, python: Abi) -> bool:
     try:
         # A late patch release, since some ask for one (">=3.7.1").
-        return SpecifierSet(requires_python or "").contains(f"{interpreters.dotted(python)}.99")
+        latest = interpreters.dotted((*python.version, 99))
+        return SpecifierSet(requires_python or "").contains(latest)
     except InvalidSpecifier:
         return True  # as pip does
 
 
 @functools.cache
-def _tags(python: Python) -> frozenset[tags.Tag]:
+def _tags(python: Abi) -> frozenset[tags.Tag]:
     def supported() -> Iterator[tags.Tag]:
-        name = f"cp{python[0]}{python[1]}"
-        yield from tags.cpython_tags(python, abis=[f"{name}m" if python < (3, 8) else name])
-        yield from tags.compatible_tags(python, name)
+        version = python.version
+        name = f"cp{version[0]}{version[1]}"
+        flags = "m" if version < (3, 8) else "t" * python.is_free_threaded
+        yield from tags.cpython_tags(version, abis=[name + flags])
+        yield from tags.compatible_tags(version, name)
 
     return frozenset(supported())

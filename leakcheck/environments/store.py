@@ -82,7 +82,7 @@ def _pinned(wanted: Wanted, catalogue: Catalogue, base: interpreters.Interpreter
     asked = wanted.indexed
     if asked is None or asked.marker or is_exact(asked):
         return wanted
-    release = catalogue.newest_for(asked, base.version[:2])
+    release = catalogue.newest_for(asked, base.abi)
     extras = f"[{','.join(sorted(asked.extras))}]" if asked.extras else ""
     return parse_all([f"{asked.name}{extras}=={release.version}"])[0] if release else wanted
 
@@ -141,7 +141,8 @@ def _folder(base: interpreters.Interpreter, wanted: Sequence[Wanted]) -> Path:
 
 def _choose(wanted: Sequence[Wanted], catalogue: Catalogue) -> interpreters.Interpreter:
     """Choosing needs the index, so the choice is kept for as long as its environment."""
-    note = _environments() / f"{_key(str(sys.version_info[:2]), wanted)}.python"
+    host = str(interpreters.RUNNING.version) + "t" * interpreters.RUNNING.is_free_threaded
+    note = _environments() / f"{_key(host, wanted)}.python"
     with contextlib.suppress(FileNotFoundError, UnavailableError):
         base = interpreters.find(note.read_text(encoding="utf-8"))
         if _read(_folder(base, wanted)).python:

@@ -69,8 +69,10 @@ class LocalIndex(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/simple"
         self.pages, self.wheels, self.requests = {}, {}, []
+        self.answers = {}  # a content type and its bytes, by path and query
         self.password = None
         self.outages = set()  # each of these packages fails once
+        self.outage_status = 503  # None cuts the page short
         self.redirects = {}  # from the start of a path to what takes its place
         self.download_started, self.downloads_allowed = threading.Event(), threading.Event()
         self.downloads_allowed.set()
@@ -108,7 +110,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_error(401)
         elif name in index.outages:
             index.outages.remove(name)
-            self.send_error(503)
+            self._fail(index.outage_status)
+        elif self.path in index.answers:
+            self._send(*index.answers[self.path])
         elif name in index.wheels:
             index.download_started.set()
             index.downloads_allowed.wait()
@@ -120,6 +124,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             self.send_error(404)
 
     do_HEAD = do_GET
+
+    def _fail(self, status):
+        if status:
+            self.send_error(status)
+        else:
+            self.send_response(200)
+            self.send_header("Content-Length", "100")
+            self.end_headers()
 
     def _send(self, content_type, content):
         self.send_response(200)
@@ -134,13 +146,16 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def serving(folder):
+def serving(folder, tls=None):
     """Make a new index the only one that is configured, with empty caches in `folder`."""
     try:
         uv.executable()
     except UnavailableError as error:
         pytest.skip(str(error))
     with LocalIndex() as index, pytest.MonkeyPatch.context() as patch:
+        if tls:
+            index.socket = tls.wrap_socket(index.socket, server_side=True)
+            index.url = index.url.replace("http:", "https:")
         for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
             patch.delenv(name)
         patch.setenv("PIP_CONFIG_FILE", os.devnull)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from leakcheck.environments import UnavailableError, prepare, store
+from leakcheck.environments import UnavailableError, prepare, prepare_copy, store
 from tests.environments.local_index import serving, wheel
 
 PREPARE = """
@@ -209,6 +209,33 @@ def test_a_failing_extra_index_of_pips_is_passed_over_and_named(index, monkeypat
     lines = []
     assert versions(prepare(None, ["loader==1.0"], lines.append), "helper") == ["2018"]
     assert any("passing over" in line and "/broken/" in line for line in lines)
+
+
+@pytest.mark.parametrize("asked_as", ["a URL", "a pin for a copy"])
+def test_it_is_passed_over_too_where_no_release_has_to_be_listed(index, monkeypatch, asked_as):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    broken = index.url.replace("/simple", "/broken").replace("//", "//user:s3cret@")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", broken)
+    lines = []
+    if asked_as == "a URL":
+        python = prepare(None, [f"loader @ {index.url}/loader-1.0-py3-none-any.whl"], lines.append)
+    else:
+        python = prepare_copy(["loader==1.0"], lines.append)
+    assert versions(python, "loader") == ["1.0"]
+    assert any("passing over" in line and "/broken/" in line for line in lines)
+
+
+def test_a_new_password_finds_the_same_environment_and_another_key_does_not(index):
+    name, _ = wheel("mine", "1.0", {})
+    for build in ("broken", "fixed"):
+        _, content = wheel("mine", "1.0", {"mine.py": f"VERSION = {build!r}"})
+        index.answers[f"/simple/{name}?key={build}"] = "application/zip", content
+
+    def make_with(password, build):
+        return make(f"mine @ {index.url.replace('//', f'//me:{password}@')}/{name}?key={build}")
+
+    assert make_with("old", "broken") == make_with("new", "broken")
+    assert versions(make_with("new", "fixed"), "mine") == ["fixed"]
 
 
 def test_a_uv_that_is_too_old_is_refused_by_its_version(index, tmp_path, monkeypatch):
