@@ -7,16 +7,29 @@ exit status. One that sets `PASSES_ARGUMENTS_ON` gets what it does not know in `
 
 import argparse
 import importlib
+import io
 import os
 import pkgutil
 import sys
+import traceback
 from collections.abc import Sequence
+from typing import NoReturn
+
+from leakcheck.cli._output import CANNOT_RUN, progress, refuse
+from leakcheck.redaction import redact
 
 _INTERRUPTED, _READER_GONE = 130, 141  # what a shell reports after SIGINT and SIGPIPE
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(redact(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="leakcheck", description="Find memory leaks.")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does; not every locale has ±
+    parser = _Parser(prog="leakcheck", description="Find memory leaks.")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
     argv = sys.argv[1:] if argv is None else argv
     names = [found.name for found in pkgutil.iter_modules(__path__) if found.name[0] != "_"]
@@ -27,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             name, help=summary, description=summary, allow_abbrev=False
         )
         command.configure(subparser)
-        subparser.set_defaults(subcommand=command)
+        subparser.set_defaults(subcommand=command, subcommand_name=name)
 
     # A list of releases would take what follows "--" for more of its own.
     end = argv.index("--") if "matrix" in argv[:1] and "--" in argv[4:] else len(argv)
@@ -43,3 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails too
         return _READER_GONE
+    except OSError as error:
+        return refuse(arguments.subcommand_name, error)
+    except Exception:  # Python's own status, 1, would read as a leak
+        progress(redact(traceback.format_exc()))
+        return CANNOT_RUN

@@ -89,7 +89,10 @@ class Trials:
         self._catalogue = Catalogue()
         self.releases = self._catalogue.releases(self.name)
         if not self.releases:
-            raise InputError(f"the package index lists no release of {self.name}")
+            raise InputError(
+                f"the package index lists no release of {self.name}; "
+                "some also say so when a login is wrong"
+            )
 
     def release(self, text: str) -> Release:
         if text.strip().lower() == _LATEST and (offered := self._catalogue.matching(self._package)):
@@ -141,10 +144,10 @@ class Trials:
 
     def _interpreter_for(self, release: Release) -> interpreters.Interpreter:
         if self._interpreter:
-            if not release.files_for(self._interpreter.version[:2]):
+            if not release.files_for(self._interpreter.abi):
                 raise UnavailableError(f"no wheel for Python {self._interpreter.name}")
             return self._interpreter
-        if self._shared and release.files_for(self._shared.version[:2]):
+        if self._shared and release.files_for(self._shared.abi):
             return self._shared
         return self._catalogue.choose_interpreter(self._needs(release))
 
@@ -189,6 +192,8 @@ def run_pytest(arguments: list[str], python: str) -> tuple[list[Result], str | N
         results = json_file.parse(json_file.read(report)) if report.exists() else []
     if results:
         return results, None
+    if unwritten := re.search(rf"leakcheck could not write {re.escape(str(report))}.*", output):
+        raise InputError(f"{unwritten[0]}; TMPDIR chooses another place")
     if status == _USAGE_ERROR and "\nE " not in output:  # with a traceback, an import failed
         errors = [line for line in output.splitlines() if "error:" in line.lower()]
         raise InputError(f"pytest refused: {errors[-1] if errors else output.strip()}")

@@ -16,6 +16,7 @@ from leakcheck.report import by_time, message
 from leakcheck.report.progress import describe_progress
 from leakcheck.result import Result
 from leakcheck.settings import OptionError
+from leakcheck.supervisor.launchers import LaunchError
 from leakcheck.supervisor.limits import free_memory
 from leakcheck.supervisor.program import Ran, run_program
 from leakcheck.supervisor.script_monitor import ScriptMonitor
@@ -54,7 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.to_end and not arguments.max_memory:
         terms = replace(terms, max_memory=_WHOLE_JOB_SHARE * free_memory())
 
-    ran = _follow(program, python, variables, terms, outputs)
+    try:
+        ran = _follow(program, python, variables, terms, outputs)
+    except LaunchError as error:
+        progress(f"leakcheck run: {error}")
+        return _jobs.FAILED
     result, failure = ran.result, _jobs.failure(ran)
     text = _describe(ran, arguments.loop)
     if failure:

@@ -17,7 +17,7 @@ from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import watching
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
-from leakcheck.supervisor.launchers import worker_environment
+from leakcheck.supervisor.launchers import no_folder, worker_environment
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_monitor import NO_LOOP, ScriptMonitor, why_no_verdict
@@ -51,7 +51,7 @@ def run_program(
     policy: Policy,
     on_poll: Callable[[ScriptMonitor], None],
 ) -> Ran:
-    """OSError if the interpreter cannot be started."""
+    """LaunchError if there is no room for its files, and OSError if Python cannot be started."""
     ours = worker_environment(environment, {}, python)
     ours = {k: v for k, v in ours.items() if k not in _LEFT_ALONE} | {
         k: environment[k] for k in _LEFT_ALONE if k in environment
@@ -59,12 +59,14 @@ def run_program(
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(watching.noting_signals())
         listener = stack.enter_context(contextlib.closing(Listener()))
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leakcheck-")))
-        progress = stack.enter_context(contextlib.closing(Progress(str(folder / "progress"))))
-        start = ProgramStart(
-            **program, endpoint=listener.endpoint, progress=str(folder / "progress")
-        )
-        (folder / "start.json").write_text(json.dumps(start), encoding="utf-8")
+        try:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leakcheck-")))
+            shared = str(folder / "progress")
+            progress = stack.enter_context(contextlib.closing(Progress(shared)))
+            start = ProgramStart(**program, endpoint=listener.endpoint, progress=shared)
+            (folder / "start.json").write_text(json.dumps(start), encoding="utf-8")
+        except OSError as error:
+            raise no_folder(tempfile.tempdir or "any temporary folder", error) from None
         command = [python, boot.__file__, "script", str(folder / "start.json")]
         process = stack.enter_context(subprocess.Popen(command, env=ours, close_fds=False))
         tree = ProcessTree(process.pid, folder=str(folder))

@@ -6,6 +6,7 @@ import math
 import re
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -222,6 +223,8 @@ def noting_signals() -> Iterator[list[int]]:
         if number.name in ("SIGINT", "SIGTERM", "SIGHUP")  # Windows has no SIGHUP
         and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
+    if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
+        before[signal.SIGCHLD] = signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or no exit status
     try:
         yield noted
     finally:

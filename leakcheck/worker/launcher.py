@@ -142,6 +142,8 @@ def _serve(control: Channel, host_pid: int, loaded: Optional[preload.Loaded]) ->
 
 def main(instructions: Launch) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if sys.platform != "win32":  # some runners ignore it, and no child can then be waited for
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     host_pid = os.getppid()
     try:
         control = Channel.connect(instructions["endpoint"])

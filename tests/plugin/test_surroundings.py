@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.machines import IGNORING_SIGCHLD, unshared, with_tmpdir_of
+
 ROOT = Path(__file__).parents[2]
 BLOCK = """
 def test_block(leak):
@@ -110,14 +112,6 @@ def test_a_worker_that_pytest_refuses_gives_pytests_reason(project):
         assert f"no {hook}" in run[f"test_{hook}"]["message"]
 
 
-def unshared(*options):
-    """The start of a command that runs in namespaces of its own, where this user may make them."""
-    command = ["unshare", *options]
-    if not shutil.which("unshare") or subprocess.run([*command, "true"]).returncode:
-        pytest.skip("cannot make a namespace")
-    return command
-
-
 def test_a_full_tmpdir_costs_only_the_scenarios_that_meet_it(project):
     source = """
         import pathlib, tempfile
@@ -147,10 +141,8 @@ def test_a_full_tmpdir_costs_only_the_scenarios_that_meet_it(project):
     """
     small = project.folder / "small"
     small.mkdir()
-    mount = ["sh", "-c", 'mount -t tmpfs -o size=1m none "$TMPDIR" && exec "$@"', "sh"]
     project.write(source.replace("\n        ", "\n") + "\n" + BLOCK)
-    launch = [*unshared("--map-root-user", "--mount"), *mount]
-    run = project.run("--leak-iterations=2000", launch=launch, TMPDIR=str(small))
+    run = project.run("--leak-iterations=2000", launch=with_tmpdir_of("1m"), TMPDIR=str(small))
     assert "1 failed, 4 passed, 1 error" in run.output
     assert run["test_fills_its_own_folder"]["verdict"] == "flat"
     assert "No space left on device; TMPDIR" in run["test_meanwhile"]["message"]
@@ -163,6 +155,10 @@ def test_a_user_with_no_home_can_run_scenarios(project):
     command = [*launch, "-u", "LEAKCHECK_CACHE_DIR", sys.executable, "-m", "leakcheck", "cache"]
     refused = subprocess.run(command, capture_output=True, text=True)
     assert (refused.returncode, "set LEAKCHECK_CACHE_DIR" in refused.stderr) == (2, True)
+
+
+def test_a_runner_that_ignores_sigchld_can_run_scenarios(project):
+    assert project.write(BLOCK).run(launch=IGNORING_SIGCHLD).status == 0
 
 
 def test_free_threaded_python_catches_a_leak(project):
