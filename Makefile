@@ -47,9 +47,10 @@ bytecode: install
 
 install: .venv/installed
 
-# Optional: the tests that need PyTorch, JAX and the like skip without them.
+# Optional: the tests that need PyTorch, JAX, pytest-socket and the like skip without them.
 frameworks: install
 	$(INSTALL) --group frameworks
+	$(INSTALL) --upgrade --no-deps --target .venv/plugins --group plugins
 
 # A failed attempt can leave a venv without pip, which venv then completes.
 .venv/installed: pyproject.toml

@@ -3,7 +3,9 @@
 PYTEST_DONT_REWRITE
 """
 
-from typing import Any, Dict
+import os
+from pathlib import Path
+from typing import Any, Dict, Iterable, Iterator
 
 import pytest
 
@@ -86,3 +88,12 @@ def ini_values(config: Any) -> Dict[str, Any]:
         key, _, value = override.partition("=")
         values[key] = value
     return dict(values)
+
+
+def with_files_read(args: Iterable[str]) -> Iterator[str]:
+    """pytest takes `@FILE` for that file's lines."""
+    for arg in args:
+        if arg.startswith("@") and os.path.isfile(arg[1:]):
+            yield from with_files_read(os.fsdecode(Path(arg[1:]).read_bytes()).splitlines())
+        else:
+            yield arg

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, args: list[str], parser: pytest.Parser
 ) -> Generator[None, None, None]:
-    if any(arg.startswith("--leak") for arg in args):
+    if any(arg.startswith(("--leak", "@")) for arg in args):
         from leakcheck.plugin.spaced_values import start_again_if_misread
 
         start_again_if_misread(early_config, parser, args)

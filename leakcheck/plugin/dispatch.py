@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Generator, Iterator
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -200,12 +201,25 @@ class Dispatcher:
             "host_options": {k: v for k, v in vars(config.option).items() if _is_plain(v)},
             "host_ini": self._ini_values,
             "host_flags": {flag: option.dest for option in declared for flag in option.names()},
+            "host_plugins": [
+                plugin.__name__
+                for plugin in config.pluginmanager.get_plugins()
+                if isinstance(plugin, ModuleType)
+            ],
+            "xdist_input": _xdist_input(config),
             "probe": None,
         }
 
 
+def _xdist_input(config: pytest.Config) -> dict[str, str] | None:
+    given = getattr(config, "workerinput", None)
+    return given and {k: repr(v) for k, v in given.items() if not k.startswith("leakcheck")}
+
+
 def _is_plain(value: object) -> bool:
     """Whether JSON carries it unchanged."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(each) for key, each in value.items())
     if isinstance(value, list):
         return all(map(_is_plain, value))
     return value is None or isinstance(value, str | int | float)

@@ -89,10 +89,10 @@ class Prediction:
 
     def _visit_module(self, names: dict[str, Any]) -> list[Any]:
         self.library = preloadable(names.get("__name__", ""))
-        if _is_users(names.get("__file__")):
-            return [value for value in names.values() if issubclass(type(value), ModuleType)]
-        self.clues[names.get("__name__", "").partition(".")[0]] = None
-        return []
+        is_users = _is_users(names.get("__file__"))
+        if not is_users or "__getattr__" in names:  # with which a package imports lazily
+            self.clues[names.get("__name__", "").partition(".")[0]] = None
+        return [each for each in names.values() if is_users and issubclass(type(each), ModuleType)]
 
     def _visit_code(self, found: _Code) -> list[Any]:
         code = found.code

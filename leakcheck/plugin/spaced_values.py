@@ -10,13 +10,15 @@ from collections.abc import Collection, Iterable
 
 import pytest
 
+from leakcheck.options_table import with_files_read
+
 
 def start_again_if_misread(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
     """To be called before the first conftest is loaded."""
     options = parser.getgroup("leakcheck").options
     takes_a_value = [option for option in options if option.attrs().get("metavar")]
     flags = {name for option in takes_a_value for name in option.names()}
-    given = list(map(str, config.invocation_params.args))
+    given = list(with_files_read(map(str, config.invocation_params.args)))
     added = shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
     if _joined(given, flags) == given and _joined(added, flags) == added:
         return

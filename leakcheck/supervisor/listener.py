@@ -6,7 +6,7 @@ import select
 import socket
 import sys
 
-from leakcheck.protocol import Channel, Endpoint
+from leakcheck.protocol import Channel, Endpoint, Socket
 
 _TOKEN_SECONDS = 5  # our own processes send the token as soon as they connect
 
@@ -17,12 +17,13 @@ class Listener:
         if sys.platform == "linux":
             # An abstract address has no file to clean up, and no limit on TMPDIR's length.
             address: str | tuple[str, int] = f"\0leakcheck-{secrets.token_hex(8)}"
-            self._socket = socket.socket(socket.AF_UNIX)
+            self._socket = Socket(socket.AF_UNIX)
             self._socket.bind(address)
-            self._socket.listen()
         else:
-            self._socket = socket.create_server(("127.0.0.1", 0))
+            self._socket = Socket(socket.AF_INET)
+            self._socket.bind(("127.0.0.1", 0))
             address = self._socket.getsockname()
+        self._socket.listen()
         self.endpoint: Endpoint = {"address": address, "token": self._token}
 
     def fileno(self) -> int:
@@ -32,7 +33,7 @@ class Listener:
         """The next caller, if one comes in time and knows the token."""
         if not readable([self], seconds):
             return None
-        connection, _ = self._socket.accept()
+        connection = self._socket.accept()
         connection.settimeout(_TOKEN_SECONDS)
         try:
             token = connection.recv(len(self._token))

@@ -3,6 +3,8 @@
 PYTEST_DONT_REWRITE
 """
 
+import ast
+import contextlib
 from typing import Any
 
 import pytest
@@ -14,8 +16,10 @@ NAMES = (
     *("leakcheck", "leakcheck.plugin", "faulthandler", "timeout", "pytest_timeout", "pytest_cov"),
     *("rerunfailures", "pytest_rerunfailures", "memray", "pytest_memray", "xdist.looponfail"),
 )
-# The host has checked that the required plugins are there.
-ARGS = [*(arg for name in NAMES for arg in ("-p", "no:" + name)), "-o", "required_plugins="]
+ARGS = [arg for name in NAMES for arg in ("-p", "no:" + name)]
+# These have done their work in the host, if it has them, and would get it wrong a second time. They
+# go by module, since a project's own plugin may well be called "env".
+_ACT_ONCE = ("pytest_dependency", "pytest_env.plugin")
 
 
 @pytest.fixture
@@ -26,6 +30,21 @@ def no_cover() -> None:
 @pytest.fixture
 def cov() -> None:
     """pytest-cov's, as it is without --cov."""
+
+
+def has_acted(plugin: object, request: Request) -> bool:
+    name = getattr(plugin, "__name__", None)
+    return name in _ACT_ONCE and name in request["host_plugins"]
+
+
+def lend_xdist_input(config: Any, request: Request) -> None:
+    """Fixtures name their databases and ports after xdist's worker, and tell it by this."""
+    if request["xdist_input"] is None:
+        return
+    config.workerinput, config.workeroutput = {}, {}
+    for name, text in request["xdist_input"].items():
+        with contextlib.suppress(ValueError, SyntaxError):  # a frozenset, or a channel
+            config.workerinput[name] = ast.literal_eval(text)
 
 
 def lend_options(config: Any, request: Request) -> None:

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import gc
-import os
 import time
+from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter, process_time
 from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, Tuple
 
@@ -43,7 +43,7 @@ class Loop:
         self._readings = Readings(heap)
         self._reads = range(0)  # the iterations after which to take one
         self._surveyor = Surveyor(collect)
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
         self._orders = STOP  # the supervisor's reply to the last sample
@@ -122,7 +122,7 @@ class Loop:
         """Let the supervisor take a sample, or only take a reading. False once it has a verdict."""
         __tracebackhide__ = True
         self._seconds += perf_counter() - self._resumed
-        if os.getpid() != self._pid:
+        if getpid() != self._pid:
             raise ScenarioError("a forked child went on with its parent's leak.loop()")
         orders, is_due = self._orders, epoch_end or self._is_last
         if done in self._reads and not is_due:

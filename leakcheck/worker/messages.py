@@ -30,6 +30,8 @@ class Request(TypedDict):
     host_options: Dict[str, Any]  # these stand in where it has none
     host_ini: Dict[str, Any]  # and these for its ini keys
     host_flags: Dict[str, str]  # the option that each flag sets
+    host_plugins: List[str]  # the names of their modules
+    xdist_input: Optional[Dict[str, str]]  # `config.workerinput`, each value as its repr
     probe: Optional[Plan]
 
 

@@ -10,6 +10,7 @@ import os
 import sys
 import time
 import traceback
+from os import getpid  # bound now, because scenarios mock it
 from types import ModuleType
 from typing import Any, Dict, List, NamedTuple, Optional
 
@@ -83,7 +84,7 @@ def is_safe_to_fork() -> bool:
 
 
 def _other_threads() -> List[str]:
-    tasks = set(proc.entries("self", "task")) - {str(os.getpid())}
+    tasks = set(proc.entries("self", "task")) - {str(getpid())}
     names = (proc.read("self", f"task/{task}/comm") for task in tasks)
     return [name.decode(errors="replace").strip() for name in names if name]
 
@@ -94,7 +95,7 @@ class ImportGate:
     def __init__(self, channel: Channel, loaded: Optional[Loaded]) -> None:
         self._channel = channel
         self._loaded = loaded
-        self._pid = os.getpid()
+        self._pid = getpid()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -126,7 +127,7 @@ class ImportGate:
         __tracebackhide__ = True
         name = placeholder.__name__
         del sys.modules[name]
-        in_worker = os.getpid() == self._pid
+        in_worker = getpid() == self._pid
         if in_worker:
             self._ask_leave(placeholder)
         sys.meta_path.remove(self)

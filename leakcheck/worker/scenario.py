@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from typing import Any, Iterator, List, Tuple
 
 import pytest
@@ -23,6 +24,7 @@ class _BeforeBody:
     def pytest_runtest_setup(self, item: Any) -> None:
         if hasattr(item, "_leakcheck_scenario"):
             item._leakcheck_markers = list(item.iter_markers("leak"))
+            _keep_real_files()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self, item: Any) -> None:
@@ -80,6 +82,14 @@ def names_in_file(item: Any) -> List[str]:
     chain = item.listchain()
     inside = chain[chain.index(item.getparent(pytest.File)) + 1 :]
     return [getattr(node, "_leakcheck_name", node.name) for node in inside]
+
+
+def _keep_real_files() -> None:
+    """pyfakefs replaces the file functions of every module, even those that are bound early."""
+    patcher = getattr(sys.modules.get("pyfakefs.fake_filesystem_unittest"), "Patcher", None)
+    if patcher:
+        ours = [name for name in list(sys.modules) if name.startswith("leakcheck.worker")]
+        patcher.SKIPMODULES.update(sys.modules[name] for name in ours)
 
 
 def _refuse_late_markers(item: Any) -> None:

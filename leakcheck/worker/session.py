@@ -8,7 +8,8 @@ import os
 import sys
 import tempfile
 import traceback
-from typing import Any, Dict, Iterator, List, NoReturn, Optional
+from os import getpid  # bound now, because scenarios mock it
+from typing import Any, Dict, Generator, Iterator, List, NoReturn, Optional
 
 import pytest
 
@@ -33,6 +34,7 @@ _HOST_OPTIONS: Dict[str, Any] = {
     **dict.fromkeys(("xmlpath", "htmlpath", "report_log", "pastebin", "numprocesses", "deselect")),
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "json_report"), False),
     **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset", "pyargs", "distload"), False),
+    **dict.fromkeys(("error_on_failed_ordering", "fail_all_on_failed_ordering"), False),
     "keyword": "",
     "markexpr": "",
     "dist": "no",
@@ -70,7 +72,7 @@ class Worker:
     def __init__(self, request: Start, channel: Channel) -> None:
         self._request = request
         self._channel = channel
-        self._pid = os.getpid()
+        self._pid = getpid()
         self._config: Any = None
         self._failed_subtest: Any = None
 
@@ -86,6 +88,12 @@ class Worker:
                 import_plugin(name, *args, **kwargs)
 
         pluginmanager.import_plugin = import_unless_hosts
+        # The host has checked that the required plugins are there.
+        pluginmanager.get_plugin("pytestconfig")._validate_plugins = lambda: None
+
+    def pytest_plugin_registered(self, plugin: object, manager: Any) -> None:
+        if host_plugins.has_acted(plugin, self._request):
+            manager.unregister(plugin)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
@@ -97,6 +105,7 @@ class Worker:
         # The host has checked the ini keys and flags. Any unknown here are of its own plugins.
         early_config._warn_or_fail_if_strict = lambda message: None
         yield
+        args[:] = list(options_table.with_files_read(args))
         unknown = {arg for arg in parser.parse_known_and_unknown_args(args)[1] if arg[:1] == "-"}
         args[:] = [arg for arg in args if arg not in unknown]
 
@@ -107,6 +116,7 @@ class Worker:
         config.args = [request["path"]]
         config._leakcheck_run_folder = request["run_folder"]
         host_plugins.lend_options(config, request)
+        host_plugins.lend_xdist_input(config, request)
         for name, value in {**_HOST_OPTIONS, **request["options"]}.items():
             if hasattr(config.option, name):
                 setattr(config.option, name, value)
@@ -137,11 +147,13 @@ class Worker:
             self._send_report(report, "collect")
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_collection_modifyitems(self, items: List[Any]) -> Iterator[None]:
+    def pytest_collection_modifyitems(self, items: List[Any]) -> Generator[None, Any, None]:
         names = self._request["names"]
         wanted = [item for item in items if names is None or scenario.names_in_file(item) == names]
         items[:] = wanted
-        yield
+        outcome = yield
+        if outcome.excinfo:
+            return  # the session ends, and pytest says why
         items[:] = wanted if names is None else wanted[:1]  # the host has done the selecting
         self._channel.send(messages.COLLECTED, [_describe(item) for item in items if not names])
 
@@ -165,7 +177,7 @@ class Worker:
         self._send_report(report, report.when)
 
     def pytest_warning_recorded(self, warning_message: Any, when: str) -> None:
-        if when == "runtest" and os.getpid() == self._pid:
+        if when == "runtest" and getpid() == self._pid:
             warned = Warned(
                 text=_clipped(str(warning_message.message)),
                 category=warning_message.category.__name__,
@@ -182,7 +194,7 @@ class Worker:
         self._channel.send(messages.INTERRUPTED, excinfo.exconly())
 
     def _send_report(self, report: Any, when: str) -> None:
-        if os.getpid() != self._pid:
+        if getpid() != self._pid:
             os._exit(1)  # a child that the scenario forked has run on into pytest
         text = str(report.longrepr or "")
         structured = None
@@ -209,7 +221,7 @@ def _describe(item: Any) -> ListedTest:
         "line": item.location[1],
         "marks": [
             {"name": mark.name, "args": list(mark.args), "kwargs": mark.kwargs}
-            if mark.name in ("leak", "xdist_group", "timeout", "flaky")
+            if mark.name in ("leak", "xdist_group", "timeout", "flaky", "dependency")
             else {"name": mark.name, "args": [], "kwargs": {}}
             for mark in item.iter_markers()
         ],

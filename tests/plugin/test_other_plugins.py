@@ -72,6 +72,25 @@ def test_shared_data_is_built_once_for_all_xdist_workers_and_again_after_a_failu
     assert (pytester.path / "builds").read_text() == "built\n" * 2
 
 
+def test_under_xdist_a_scenario_knows_its_worker_and_what_the_controller_sent(run_module, pytester):
+    pytester.makeconftest("""
+        def pytest_configure(config):
+            if not hasattr(config, "workerinput"):
+                with open("controllers", "a") as controllers:
+                    controllers.write("one")
+
+        def pytest_configure_node(node):
+            node.workerinput.update(database=("main", b"key"), unusual=frozenset("a"))
+    """)
+    source = """
+        def test_it(leak, worker_id, pytestconfig):
+            assert worker_id == "gw0" and pytestconfig.workerinput["database"] == ("main", b"key")
+            flat(leak)
+    """
+    run_module(source, "-n", "1").assert_outcomes(passed=1)
+    assert (pytester.path / "controllers").read_text() == "one"
+
+
 def test_results_arrive_whole_from_a_remote_xdist_worker(run_module, pytester):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"

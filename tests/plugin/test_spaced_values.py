@@ -10,7 +10,7 @@ def test_block(leak):
 """
 
 
-@pytest.mark.parametrize("given_in", ["arguments", "PYTEST_ADDOPTS"])
+@pytest.mark.parametrize("given_in", ["arguments", "PYTEST_ADDOPTS", "a file"])
 def test_a_file_after_a_space_does_not_move_the_rootdir(project, tmp_path_factory, given_in):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     (elsewhere / "conftest.py").write_text("raise SystemExit('not this project')")
@@ -19,6 +19,9 @@ def test_a_file_after_a_space_does_not_move_the_rootdir(project, tmp_path_factor
     project.write("[pytest]\nleak_max_peak = 77 MB", "pytest.ini").write(BLOCK)
     flag = ["--leak-json", str(project.json)]
     variables = {"PYTEST_ADDOPTS": " ".join(flag)} if given_in == "PYTEST_ADDOPTS" else {}
+    if given_in == "a file":
+        project.write("\n".join([*flag, "--timeout", "99"]), "flags")
+        flag = ["@flags"]
     process = subprocess.Popen(
         [sys.executable, "-m", "pytest", *([] if variables else flag)],
         cwd=project.folder,

@@ -20,7 +20,7 @@ def test_block(leak):
 CONFTEST = """
 def pytest_configure(config):
     assert config.getoption("--cov") == [] and config.option.reruns == 0
-    assert config.getini("timeout") == "200"
+    assert config.getini("timeout") == "200" and config.getoption("--cov-report") == {}
 
 def pytest_timeout_cancel_timer(item):
     pass
@@ -37,6 +37,11 @@ def measured(leak):
 
 def test_without_coverage(no_cover, cov):
     pass
+
+def test_mocked_pid(monkeypatch, leak):
+    monkeypatch.setattr(os, "getpid", lambda: 1)
+    for _ in leak.loop():
+        pass
 
 def test_manager():
     with multiprocessing.Manager() as manager:
@@ -79,7 +84,11 @@ def run(shared_project):
     return shared_project.run("-s", "--reruns=0", TMPDIR=str(long))
 
 
-@pytest.mark.parametrize("name", ["test_without_coverage", "test_manager"])
+def test_required_plugins_may_be_given_as_an_override(project):
+    assert project.write(BLOCK).run("-o", "required_plugins=pytest-cov").status == 0
+
+
+@pytest.mark.parametrize("name", ["test_without_coverage", "test_manager", "test_mocked_pid"])
 def test_what_passes_as_a_plain_test_passes_as_a_scenario(run, name):
     assert run[name]["outcome"] == "passed", run.output
 
@@ -97,6 +106,7 @@ def test_a_worker_that_pytest_refuses_gives_pytests_reason(project):
         "configure": "pytest.UsageError",
         "sessionstart": "pytest.exit.Exception",
         "collection": "KeyError",
+        "collection_modifyitems": "pytest.UsageError",
     }
     conftest = "".join(
         f"def pytest_{hook}():\n    if os.getenv('AT') == {hook!r}: raise {error}('no {hook}')\n"

@@ -8,10 +8,11 @@ import importlib
 import os
 import signal
 import sys
-from socket import AddressFamily, socket  # bound now, because scenarios patch it
+from os import getpid  # bound now, because scenarios mock it
+from socket import AddressFamily
 from typing import Any, Dict, Optional
 
-from leakcheck.protocol import Channel, Handlers
+from leakcheck.protocol import Channel, Handlers, Socket
 from leakcheck.worker import holes, proc
 from leakcheck.worker.children import calls
 from leakcheck.worker.collector import clear_type_cache
@@ -63,9 +64,9 @@ class _Agent:
         self._handlers.add(calls.READ, self._read)
         self._handlers.add(calls.SEARCH, self._begin_search)
         self._handlers.add(calls.FINISH_SEARCH, self._finish_search)
-        listener = socket(AddressFamily.AF_UNIX)
+        listener = Socket(AddressFamily.AF_UNIX)
         listener.settimeout(None)
-        listener.bind(calls.address(os.getpid()))
+        listener.bind(calls.address(getpid()))
         listener.listen()
         self._inode = os.fstat(listener.fileno()).st_ino
         # A bare number, since the child may close it, and a socket object would close its heir.
@@ -79,7 +80,8 @@ class _Agent:
     def serve(self) -> None:
         with contextlib.suppress(Exception):
             while self._has_socket():
-                with self._accept() as connection, contextlib.suppress(Exception):
+                connection = self._accept()
+                with contextlib.closing(connection), contextlib.suppress(Exception):
                     if calls.peer(connection).uid in (0, os.getuid()):
                         self._take_call(Channel(connection))
         self.let_go()  # or callers would wait for an answer
@@ -100,11 +102,11 @@ class _Agent:
             return os.fstat(self._descriptor).st_ino == self._inode
         return False
 
-    def _accept(self) -> socket:
-        listener = socket(AddressFamily.AF_UNIX, fileno=self._descriptor)
+    def _accept(self) -> Socket:
+        listener = Socket(AddressFamily.AF_UNIX, fileno=self._descriptor)
         try:
             listener.settimeout(None)  # whatever default the child has set
-            return listener.accept()[0]
+            return listener.accept()
         finally:
             listener.detach()
 

@@ -14,6 +14,7 @@ from leakcheck.protocol import (
     Kind,
     ProtocolError,
     Reply,
+    Socket,
     TypedDict,
 )
 from leakcheck.worker import proc
@@ -52,7 +53,7 @@ def address(pid: int) -> str:
     return "\0leakcheck-agent-{}-{}".format(os.stat(proc.path("self", "ns/pid")).st_ino, pid)
 
 
-def peer(connection: socket.socket) -> Peer:
+def peer(connection: Socket) -> Peer:
     packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return Peer(*_CREDENTIALS.unpack(packed))
 
@@ -66,7 +67,7 @@ def ask(
         with contextlib.ExitStack() as stack:
             channels = {}
             for pid in pids[first : first + _AT_ONCE]:
-                connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+                connection = stack.enter_context(contextlib.closing(Socket(socket.AF_UNIX)))
                 connection.setblocking(False)
                 try:
                     connection.connect(address(pid))

@@ -1,9 +1,9 @@
 """Which files and segments in RAM grow or pile up, and the line that makes them."""
 
-import os
 import re
 import traceback
 from collections import Counter
+from os import getpid  # bound now, because scenarios mock it
 from typing import Any, Dict
 
 from leakcheck.worker import proc, ram_files
@@ -27,7 +27,7 @@ def files(context: ProbeContext) -> Script:
         lines[_VARYING.sub("#", name)] = context.places.users_line(stack)
 
     def sizes() -> Dict[str, int]:
-        pids = [os.getpid(), *processes.descendants()]
+        pids = [getpid(), *processes.descendants()]
         by_pattern: Dict[str, int] = Counter()
         for name, size in in_ram.sizes({pid: proc.count_descriptors(pid) for pid in pids}).items():
             pattern = _VARYING.sub("#", name)

@@ -1,10 +1,10 @@
 """The probes for an exceeded budget: what is there at the peak that was not at the start."""
 
 import contextlib
-import os
 import sys
 import threading
 import tracemalloc
+from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
 from typing import Callable, Iterator, Optional
 
@@ -95,10 +95,10 @@ class NativePeak(Peak):
     def _watch(self) -> Iterator[None]:
         heap = self._context.heap
         self._start = None if heap.blindness else heap.live_bytes()
-        resident = processes.resident_bytes(os.getpid())
+        resident = processes.resident_bytes(getpid())
 
         def note_resident() -> bool:
-            self._resident = max(self._resident, processes.resident_bytes(os.getpid()) - resident)
+            self._resident = max(self._resident, processes.resident_bytes(getpid()) - resident)
             return False
 
         with stacks.Recording(self._context) as recording, _polling(note_resident, 0.005):
@@ -185,7 +185,7 @@ class SystemPeak(_PolledPeak):
     _POLL_SECONDS = 0.01  # each poll reads all of /proc
 
     def _bytes(self) -> int:
-        return sum(map(processes.resident_bytes, [os.getpid(), *processes.descendants()]))
+        return sum(map(processes.resident_bytes, [getpid(), *processes.descendants()]))
 
     def _look_before(self) -> None:
         self._before = processes.inventory()

@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 from collections import Counter
+from os import getpid  # bound now, because scenarios mock it
 from typing import Any, Dict, Iterator, List, NamedTuple, Tuple
 
 from leakcheck.worker import proc
@@ -34,7 +35,7 @@ def _read(pid: proc.Pid, name: str) -> str:
 
 def descendants() -> List[int]:
     parents = proc.parents()
-    family = [os.getpid()]
+    family = [getpid()]
     for member in family:
         family += [pid for pid, parent in parents.items() if parent == member]
     return family[1:]
@@ -68,7 +69,7 @@ def compare(before: Inventory, after: Inventory, iterations: int) -> Dict[str, L
 
 
 def _entries() -> Iterator[Entry]:
-    yield from _files(os.getpid(), "")
+    yield from _files(getpid(), "")
     yield from _threads()
     yield from _mappings()
     for pid in descendants():

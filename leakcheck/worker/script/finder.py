@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import types
+from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
 from typing import Any, Callable, Dict, Generator, Iterable, List, Optional, Set, Tuple
 
@@ -91,7 +92,7 @@ class Finder:
         self._on_choice, self._on_turn, self._on_exit = on_choice, on_turn, on_exit
         self._named = named
         self._warm_at = perf_counter() + warmup
-        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._pid, self._thread = getpid(), threading.get_ident()
         self._sites: List[Site] = []
         self._running: List[Site] = []
         self._in_step = False
@@ -160,7 +161,7 @@ class Finder:
 
     def _is_ours_to_watch(self) -> bool:
         is_main = threading.get_ident() == self._thread
-        return self.is_on and (is_main or self._named is not None) and os.getpid() == self._pid
+        return self.is_on and (is_main or self._named is not None) and getpid() == self._pid
 
     def _turns(self, site: Site, iterable: Any) -> Generator[bool, None, None]:
         """Python closes this as the loop ends, whether by its last element, `break` or an error."""

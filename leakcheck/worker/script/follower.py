@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import sys
+from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
 from typing import Optional, Tuple
 
@@ -33,7 +34,7 @@ class Follower:
         __tracebackhide__ = True
         self.finder = Finder(self._choose, self._turn, self._end_search, named, warmup)
         self._leak, self._main_file = leak, os.path.abspath(target)
-        self._channel, self._pid = leak._channel, os.getpid()
+        self._channel, self._pid = leak._channel, getpid()
         self._is_stopping = self._was_frozen = False
         self._steps: Optional[Steps] = None
         self._search: Optional[Search] = None
@@ -48,7 +49,7 @@ class Follower:
 
     def end(self) -> None:
         self.finder.is_on = False
-        if os.getpid() == self._pid:
+        if getpid() == self._pid:
             with contextlib.suppress(ChannelClosedError):
                 self._end_measuring()
                 self._end_search()
@@ -68,7 +69,7 @@ class Follower:
 
     def _turn(self, site: Site) -> None:
         __tracebackhide__ = True
-        if os.getpid() != self._pid or not self.finder.is_on:
+        if getpid() != self._pid or not self.finder.is_on:
             return
         if self._is_stopping:  # the program has caught the first
             raise Stop(0)
@@ -140,7 +141,7 @@ class Follower:
 
     def _end_search(self) -> None:
         search, self._search = self._search, None
-        if search and os.getpid() == self._pid:
+        if search and getpid() == self._pid:
             findings = search.finish()
             with contextlib.suppress(ChannelClosedError):
                 self._channel.ask(messages.SCRIPT_FINDINGS, findings)

@@ -2,8 +2,8 @@
 
 import contextlib
 import importlib
-import os
 import weakref
+from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
 from typing import Any, Callable, Dict, Tuple
 
@@ -24,7 +24,7 @@ class ImportSign:
         self._under_way: Dict[int, Tuple[float, object]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
-        pid = os.getpid()
+        pid = getpid()
         with contextlib.suppress(AttributeError):  # the name is private
             # A module's lock lives for just as long as its import, or else until we return.
             lock = importlib._bootstrap._get_module_lock(name)  # type: ignore[attr-defined]
@@ -33,7 +33,7 @@ class ImportSign:
             self._cells[Progress.IMPORTER] = pid
 
     def _end(self, _: object) -> None:
-        pid, now = os.getpid(), perf_counter()
+        pid, now = getpid(), perf_counter()
         began, _ = self._under_way.pop(pid, (now, None))
         if now - began >= _SLOW_SECONDS:
             self._after_slow_one()
