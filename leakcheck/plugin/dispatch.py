@@ -23,7 +23,7 @@ from leakcheck.plugin.live import LiveLine
 from leakcheck.plugin.summary import Summary
 from leakcheck.result import Explained
 from leakcheck.settings import Settings
-from leakcheck.supervisor.launchers import Preload
+from leakcheck.supervisor.preloads import Preload
 from leakcheck.supervisor.run import Run
 from leakcheck.supervisor.workers import Workers
 from leakcheck.worker.findings import Plan
@@ -141,13 +141,14 @@ class Dispatcher:
     def _advance_call(self, item: ScenarioItem) -> None:
         live = LiveLine(self._config)
         may_learn = not self._configuration.settings_for(item).env  # which no other would share
+        learnt: Preload | None = None
 
         def watch(run: Run) -> None:
-            nonlocal may_learn
+            nonlocal learnt
             live.update(run.monitor)
-            if may_learn and run.imported and not run.restart and run.restart_stage != "start":
-                may_learn = False
-                self._learn_import(item, run.imported)
+            if may_learn and run.imported and run.imported is not learnt and _is_lesson(run):
+                learnt = run.imported
+                self._learn_import(item, learnt)
 
         try:
             item.run.advance("call", watch)
@@ -209,6 +210,15 @@ class Dispatcher:
             "xdist_input": _xdist_input(config),
             "probe": None,
         }
+
+
+def _is_lesson(run: Run) -> bool:
+    """Whether other scenarios should be given the run's latest import."""
+    if run.restart:
+        return False
+    if run.imported and run.imported.after:
+        return not run.is_importing  # two libraries can crash together, and so would a launcher
+    return run.restart_stage != "start"  # what a file imports first is kept by `Workers`
 
 
 def _xdist_input(config: pytest.Config) -> dict[str, str] | None:

@@ -8,12 +8,11 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leakcheck.protocol import (
-    FAMILY_OF,
     QUIET_TRACKERS,
     Channel,
     ChannelClosedError,
@@ -22,6 +21,7 @@ from leakcheck.protocol import (
 from leakcheck.settings import Settings
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.output import Output
+from leakcheck.supervisor.preloads import Preload
 from leakcheck.worker import folders
 from leakcheck.worker.messages import QUIT, READY, Launch
 
@@ -90,19 +90,6 @@ def without_host_packages(environment: dict[str, str]) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Preload:
-    """Equal to another if one launcher can serve for both."""
-
-    library: str = field(compare=False)
-    environment: Mapping[str, str]  # as it stands when the scenario imports the library
-    via: Sequence[str] = field(default=(), compare=False)  # the packages that led to the import
-    family: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "family", FAMILY_OF[self.library])
-
-
-@dataclass(frozen=True)
 class Recipe:
     python: str
     sys_path: list[str]
@@ -153,8 +140,10 @@ class Launcher:
             "endpoint": self.listener.endpoint,
             "folder": self.folder,
             "sys_path": recipe.sys_path,
-            "library": recipe.preload.library if recipe.preload else None,
-            "import_environment": dict(recipe.preload.environment) if recipe.preload else {},
+            "imports": [
+                (step.library, dict(step.environment))
+                for step in (recipe.preload.steps if recipe.preload else ())
+            ],
         }
         with contextlib.suppress(OSError), self.process.stdin as stdin:
             stdin.write(json.dumps(instructions).encode())
@@ -162,6 +151,11 @@ class Launcher:
     @property
     def has_library(self) -> bool:
         return self._changes is not None
+
+    def serves(self, imported: Preload) -> bool:
+        """Whether it has made as many imports. The worker checks that they are the same ones."""
+        ours = self.recipe.preload
+        return bool(self.has_library and ours and len(ours.steps) >= len(imported.steps))
 
     def catch_up(self, recipe: Recipe) -> None:
         """Take on this recipe if nothing but the library's own import has changed the variables."""

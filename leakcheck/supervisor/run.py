@@ -13,9 +13,10 @@ from leakcheck.result import Result
 from leakcheck.settings import Settings
 from leakcheck.supervisor import faults
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
-from leakcheck.supervisor.launchers import Launcher, Preload
+from leakcheck.supervisor.launchers import Launcher
 from leakcheck.supervisor.listener import Listener, readable
 from leakcheck.supervisor.policy import Policy
+from leakcheck.supervisor.preloads import Preload
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.workspace import Workspace
@@ -49,7 +50,8 @@ class Run:
         self.warnings: list[Warned] = []
         self.fault: str | None = None
         self.ending: Ending | None = None  # set if the worker was stopped with a verdict
-        self.imported: Preload | None = None  # a slow library that the scenario asked for
+        self.imported: Preload | None = None  # the slow libraries that the scenario asked for
+        self.is_importing = False
         self.restart = False  # it was ended so that another worker can take its place
         self.stage = self.restart_stage = "start"
         self.stdout = self.stderr = ""
@@ -177,12 +179,14 @@ class Run:
                 self.fault = f"the scenario ended its session {self._where()}: {reason}"
 
         def importing(importing: Importing) -> bool:
+            self.is_importing = True
             self._consider_restart(importing)
             if not monitor.sampler:
                 guard.restart(scenario_runs=False)
             return self.restart
 
         def imported(_: None) -> None:
+            self.is_importing = False
             if not monitor.sampler:
                 guard.restart(scenario_runs=self.stage != "start")
 
@@ -209,7 +213,8 @@ class Run:
     def _consider_restart(self, importing: Importing) -> None:
         if self.restart:
             return  # it has swallowed our interrupt, and is spoilt whatever it does next
-        self.imported = Preload(importing["library"], importing["environment"], importing["via"])
+        library, environment = importing["library"], importing["environment"]
+        self.imported = Preload(library, environment, importing["via"], after=self.imported)
         # Until set-up, only the test's module has run, which pytest imports often anyway.
         wasteful = self.stage == "start" and not self.launcher.has_library
         self.restart = importing["stale"] or (self._may_restart and wasteful)

@@ -9,10 +9,10 @@ from leakcheck.settings import Settings
 from leakcheck.supervisor.launchers import (
     LaunchError,
     Launchers,
-    Preload,
     Recipe,
 )
 from leakcheck.supervisor.policy import Policy
+from leakcheck.supervisor.preloads import Preload
 from leakcheck.supervisor.run import Run
 from leakcheck.worker.messages import Request
 
@@ -32,7 +32,7 @@ class Workers:
         self._python, self._sys_path, self._sharing = python, sys_path, sharing
         self._fork = fork and sys.platform == "linux"
         self._imported_by_file: dict[str, Preload] = {}
-        self._unforkable: set[str] = set()  # the families that a launcher could not load
+        self._unforkable: set[tuple[str, ...]] = set()  # families that a launcher failed to load
 
     def attempts(
         self,
@@ -61,9 +61,16 @@ class Workers:
     def warm_up(self, run: Run) -> None:
         """Once a worker has had to import a library itself, load it for the scenarios to come."""
         recipe = run.launcher.recipe
-        if run.imported and recipe.reusable and run.imported.family not in self._unforkable:
+        preload = self._forkable_part(run.imported)
+        if preload and recipe.reusable and not run.launcher.serves(preload):
             with contextlib.suppress(LaunchError):  # the scenario that needs it will say why
-                self.launchers.get(replace(recipe, preload=run.imported))
+                self.launchers.get(replace(recipe, preload=preload))
+
+    def _forkable_part(self, preload: Preload | None) -> Preload | None:
+        for step in preload.steps if preload else ():
+            if step.families in self._unforkable:
+                return step.after
+        return preload
 
     def _start(
         self,
@@ -78,13 +85,13 @@ class Workers:
             recipe = replace(recipe, reusable=False)
         else:
             guess = Preload(library, recipe.environment) if isinstance(library, str) else library
-            preload = self._imported_by_file.get(request["path"], guess)
-            if preload and preload.family not in self._unforkable:
-                recipe = replace(recipe, preload=preload)
+            known = self._imported_by_file.get(request["path"])
+            goes_further = known is None or (guess and known in guess.steps)
+            recipe = replace(recipe, preload=self._forkable_part(guess if goes_further else known))
         launcher = self.launchers.get(recipe)
         launcher.control()
         if recipe.preload and not launcher.has_library:
-            self._unforkable.add(recipe.preload.family)  # the next launcher would be spoilt too
-            return self._start(request, name, settings, None, fresh)
+            self._unforkable.add(recipe.preload.families)  # the next launcher would be spoilt too
+            return self._start(request, name, settings, library, fresh)
         may_restart = recipe.reusable and request["path"] not in self._imported_by_file
         return Run(launcher, request, name, settings, self._sharing, may_restart, self._policy)

@@ -14,8 +14,7 @@ class Launch(TypedDict):
     endpoint: Endpoint
     folder: str
     sys_path: List[str]
-    library: Optional[str]  # to import before any worker is forked
-    import_environment: Dict[str, str]
+    imports: List[Tuple[str, Dict[str, str]]]  # libraries and their variables, before any fork
 
 
 class Request(TypedDict):

@@ -1,6 +1,6 @@
-"""Importing a slow library in the launcher, and handing it to a forked worker when it asks.
+"""Importing slow libraries in the launcher, and handing them to a forked worker when it asks.
 
-The worker does not see the library until it imports it. At that moment the gate checks that the
+The worker does not see a library until it imports it. At that moment the gate checks that the
 import would have gone the same way, and asks for another worker if not.
 """
 
@@ -12,7 +12,7 @@ import time
 import traceback
 from os import getpid  # bound now, because scenarios mock it
 from types import ModuleType
-from typing import Any, Dict, List, NamedTuple, Optional
+from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from leakcheck.protocol import (
     FAMILY_OF,
@@ -42,20 +42,30 @@ class Loaded(NamedTuple):
     changes: Dict[str, str]  # what the import did to it
 
 
-def load(library: str, environment: Dict[str, str]) -> Optional[Loaded]:
-    """Import `library` and hide it. None if that fails, or leaves the process unsafe to fork."""
-    if any(map(preloadable, sys.modules)):
-        return None  # a sitecustomize was here first, so it cannot be hidden
-    replace_environment(environment)
-    try:
-        _import_quickly(library)
-    except Exception:
-        return None  # the worker will meet the same error, and report it as the test's
+def load(imports: Sequence[Tuple[str, Dict[str, str]]]) -> List[Loaded]:
+    """Import the libraries and hide them. Nothing if one fails, or it is then unsafe to fork."""
+    if not imports or any(map(preloadable, sys.modules)):
+        return []  # a sitecustomize may have been here first, and its import cannot be hidden
+    loaded: List[Loaded] = []
+    brought_by: Dict[str, Loaded] = {}
+    for library, environment in imports:
+        replace_environment(environment)
+        try:
+            _import_quickly(library)
+        except Exception:
+            return []  # the worker will meet the same error, and report it as the test's
+        changes = {k: value for k, value in os.environ.items() if environment.get(k) != value}
+        loaded.append(Loaded(library, {}, environment, changes))
+        for package in filter(None, map(preloadable, list(sys.modules))):
+            brought_by.setdefault(package, loaded[-1])
     if not is_safe_to_fork():
-        return None
-    modules = {name: sys.modules.pop(name) for name in list(sys.modules) if preloadable(name)}
-    changes = {name: value for name, value in os.environ.items() if environment.get(name) != value}
-    return Loaded(library, modules, environment, changes)
+        return []
+    # A package is shown whole, with what later libraries imported of it: no part may run twice.
+    for name in list(sys.modules):
+        owner = brought_by.get(name.partition(".")[0])
+        if owner:
+            owner.modules[name] = sys.modules.pop(name)
+    return loaded
 
 
 def _import_quickly(library: str) -> None:
@@ -90,17 +100,17 @@ def _other_threads() -> List[str]:
 
 
 class ImportGate:
-    """A finder and loader that sees the first import of a preloadable library."""
+    """A finder and loader that sees each import of a preloadable library, unless within another."""
 
-    def __init__(self, channel: Channel, loaded: Optional[Loaded]) -> None:
+    def __init__(self, channel: Channel, loaded: Sequence[Loaded]) -> None:
         self._channel = channel
-        self._loaded = loaded
+        self._hidden = list(loaded)  # in the order in which the worker must import them
         self._pid = getpid()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
-        if self._loaded:  # or every worker would draw the same numbers
-            torch = self._loaded.modules.get("torch")
+        for loaded in self._hidden:  # or every worker would draw the same numbers
+            torch = loaded.modules.get("torch")
             for source in (
                 sys.modules.get("numpy.random"),
                 getattr(torch, "default_generator", None),
@@ -114,7 +124,7 @@ class ImportGate:
         if not is_preloadable_import(name):
             return None
         found = importlib.machinery.PathFinder.find_spec(name)
-        if found is None and self._loaded is None:
+        if found is None and not self._hidden:
             return None
         loader: Any = self
         return importlib.machinery.ModuleSpec(name, loader, origin=found.origin if found else None)
@@ -131,27 +141,21 @@ class ImportGate:
         if in_worker:
             self._ask_leave(placeholder)
         sys.meta_path.remove(self)
-        if self._loaded:
-            sys.modules.update(self._loaded.modules)
-            os.environ.update(self._loaded.changes)
+        # A child cannot start again, so it takes all that there is.
+        for _ in self._hidden[: 1 if in_worker else None]:
+            loaded = self._hidden.pop(0)
+            sys.modules.update(loaded.modules)
+            os.environ.update(loaded.changes)
         try:
             _import_quickly(name)
         finally:
             if in_worker:
+                sys.meta_path.insert(0, self)
                 self._channel.ask(IMPORTED, None)
 
     def _ask_leave(self, placeholder: ModuleType) -> None:
         environment = lasting_variables(without_our_variables(os.environ))
-        stale = False
-        if self._loaded:
-            ours = self._loaded.modules.get(placeholder.__name__, placeholder).__spec__
-            wanted = placeholder.__spec__
-            moved = bool(ours and wanted and ours.origin != wanted.origin)
-            is_other = FAMILY_OF[placeholder.__name__] != FAMILY_OF[self._loaded.library]
-            # If pytest has imported the library too, it passes on what that import has set.
-            before = self._loaded.environment
-            is_alike = environment in (before, {**before, **self._loaded.changes})
-            stale = is_other or moved or not is_alike
+        stale = bool(self._hidden) and not self._goes_as_ours(placeholder, environment)
         frames = traceback.walk_stack(sys._getframe())
         via = {str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in frames}
         importing = Importing(
@@ -159,3 +163,15 @@ class ImportGate:
         )
         if self._channel.ask(IMPORTING, importing):
             raise GivingWay("leakcheck starts this scenario again in another worker")
+
+    def _goes_as_ours(self, placeholder: ModuleType, environment: Dict[str, str]) -> bool:
+        name, (loaded, *later) = placeholder.__name__, self._hidden
+        if FAMILY_OF[name] != FAMILY_OF[loaded.library]:
+            return False
+        if later and name not in loaded.modules:  # its import could run a hidden one again
+            return False
+        ours, wanted = loaded.modules.get(name, placeholder).__spec__, placeholder.__spec__
+        has_moved = ours and wanted and ours.origin != wanted.origin
+        # If pytest has imported the library too, it passes on what that import has set.
+        before = loaded.environment
+        return not has_moved and environment in (before, {**before, **loaded.changes})

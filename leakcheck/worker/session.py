@@ -9,7 +9,7 @@ import sys
 import tempfile
 import traceback
 from os import getpid  # bound now, because scenarios mock it
-from typing import Any, Dict, Generator, Iterator, List, NoReturn, Optional
+from typing import Any, Dict, Generator, Iterator, List, NoReturn, Sequence
 
 import pytest
 
@@ -233,7 +233,7 @@ def _refuse_breakpoint(*args: Any, **kwargs: Any) -> None:
     pytest.fail("a worker has no terminal for breakpoint(); run with --leak-in-process")
 
 
-def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
+def _run(request: Start, loaded: Sequence[preload.Loaded]) -> None:
     folder = request["folder"]
     preload.replace_environment(dict(request["environment"], TMPDIR=request["tmpdir"]))
     tempfile.tempdir = None
@@ -261,7 +261,7 @@ def _run(request: Start, loaded: Optional[preload.Loaded]) -> None:
         channel.send(messages.DONE, None)  # raises if the scenario closed it, whatever pytest said
 
 
-def main(request: Start, loaded: Optional[preload.Loaded] = None) -> NoReturn:
+def main(request: Start, loaded: Sequence[preload.Loaded] = ()) -> NoReturn:
     status = 1
     try:
         _run(request, loaded)

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import sys
+import textwrap
 
 import pytest
 
@@ -106,6 +107,68 @@ def test_only_a_wrong_guess_starts_again_and_it_never_sees_the_wrong_library(see
     assert not (shared_project.folder / "ran without it").exists()
     setups = (shared_project.folder / "setups").read_text().split()
     assert {name for name in setups if setups.count(name) > 1} == {"test_computed_otherwise"}
+
+
+LAZY = """
+def __getattr__(name):
+    if name != "tf":
+        raise AttributeError(name)
+    import tensorflow
+"""
+
+SEVERAL = {
+    "in_the_body": """
+        @pytest.mark.parametrize("n", range(3))
+        def test_body(n):
+            import jax
+            assert "tensorflow" not in sys.modules
+            import jax.part
+            os.environ["FLAVOUR"] = "mint"
+            import tensorflow
+
+        def test_only_the_first(): import jax.part
+    """,
+    "at_the_top": """
+        import tensorflow, jax
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_top(n): pass
+    """,
+    "crashing": """
+        @pytest.mark.parametrize("n", range(2))
+        def test_crash(n):
+            import torch
+            if n == 0:
+                import keras
+    """,
+    "lazy_a": "import lazy\ndef test_lazy_first(): lazy.tf",
+    "lazy_b": "import lazy\ndef test_lazy_second(): lazy.tf",
+}
+
+
+def test_a_second_library_is_learnt_too(project):
+    once = "assert not hasattr(sys, 'part'), 'imported twice'; sys.part = True"
+    project.write(LIBRARY, "libraries/jax/__init__.py").write(once, "libraries/jax/part.py")
+    part = "if 'jax' in sys.modules: import jax.part"
+    project.write(LIBRARY + part, "libraries/tensorflow.py").write("", "libraries/torch.py")
+    project.write("os.abort()", "libraries/keras.py")
+    project.write(LAZY, "lazy.py")
+    for name, source in SEVERAL.items():
+        project.write(CHECK + textwrap.dedent(source), f"test_{name}.py")
+    run = project.run(PYTHONPATH=str(project.folder / "libraries"))
+    failed = [entry["id"] for entry in run.entries if entry["outcome"] != "passed"]
+    assert failed == ["test_crashing.py::test_crash[0]"], run.output
+    seen = (project.folder / "seen").read_text().splitlines()
+    assert [line for line in seen if " itself " in line] == [
+        "test_top[0] jax itself None",
+        "test_body[0] tensorflow itself mint",
+        "test_body[0] jax itself None",
+        "test_lazy_first tensorflow itself None",
+    ]
+    assert "test_body[2] tensorflow forked mint" in seen
+    assert "test_only_the_first jax forked None" in seen
+    setups = (project.folder / "setups").read_text().split()
+    assert len(setups) == len(set(setups))
 
 
 REAL = {

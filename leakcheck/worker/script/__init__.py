@@ -82,9 +82,9 @@ def _execute(follower: Follower, target: str, is_module: bool, arguments: List[s
 
 
 def _loaded_modules() -> List[Any]:
-    """With those of a library that a launcher has loaded, and hides until it is imported."""
+    """With those of the libraries that a launcher has loaded, and hides until they are imported."""
     gates = [finder for finder in sys.meta_path if isinstance(finder, ImportGate)]
-    hidden = [gate._loaded.modules for gate in gates if gate._loaded]
+    hidden = [loaded.modules for gate in gates for loaded in gate._hidden]
     return [module for modules in (sys.modules, *hidden) for module in list(modules.values())]
 
 
