@@ -4,16 +4,19 @@ import re
 
 _HIDDEN = r"\1****"
 _WEB = r"(?i:https?|ftp)://"
-# A name may be an e-mail address, and a password may hold an @ too. The host follows the last one.
-_NAME = r"(?!\[)[^/\s:]*"
+# It may hold an @, or a slash that should have been escaped. Digits alone are a port.
+_PASSWORD = r"(?:[^/\s]*|(?!\d+/)[^\s@]*)(?=@)"
+# Where a text can be read in two ways, what either would hide is hidden.
 _LOGINS = (
     # GitHub takes a token as the name, beside a password that is empty or a placeholder.
-    r"(://)[^/\s:@]+:(?:x-oauth-basic)?(?=@[^/\s@]*(?:[/\s]|$))",
-    rf"(://{_NAME}:)[^/\s]*(?=@)",
-    # A slash or a space that should have been escaped. Digits before one are a port.
-    rf"({_WEB}{_NAME}:)(?!\d+[/\s]|\*+@)(?:[^\s@]*|[^/\n@]*)(?=@\S)",
+    r"(://)[^/\s:@]+:(?:x-oauth-basic)?(?:@[^/\s]*)?(?=@)",
+    rf"(://[^/\s:@]*:){_PASSWORD}",
     # A name without a password is a token, except in ssh://git@.
-    rf"({_WEB})[^/\s:]+(?=@[^/\s@]*(?:[/\s]|$))",
+    rf"({_WEB})[^/\s:@]+(?=@)",
+    # The name is an e-mail address.
+    rf"({_WEB}[^/\s:]*@[^/\s:@]*:){_PASSWORD}",
+    # The password has a space.
+    r"(://[^/\s:@]*:)(?!\d+\s)[^/\s@]+ [^/\n@]*(?=@\S)",
 )
 _PARAMETER = r"(?i)([?&][\w.-]*(?:token|secret|password|credential|signature|sig|key)=)[^\s&#'\"`]*"
 

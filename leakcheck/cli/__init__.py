@@ -6,6 +6,7 @@ exit status. One that sets `PASSES_ARGUMENTS_ON` gets what it does not know in `
 """
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -15,7 +16,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from leakcheck.cli._output import CANNOT_RUN, progress, refuse
+from leakcheck.cli._output import CANNOT_RUN, refuse
 from leakcheck.redaction import redact
 
 _INTERRUPTED, _READER_GONE = 130, 141  # what a shell reports after SIGINT and SIGPIPE
@@ -56,8 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exiting fails too
         return _READER_GONE
-    except OSError as error:
-        return refuse(arguments.subcommand_name, error)
-    except Exception:  # Python's own status, 1, would read as a leak
-        progress(redact(traceback.format_exc()))
+    except Exception as error:  # Python's own status, 1, would read as a leak
+        with contextlib.suppress(OSError):  # the log may be what is full
+            reason = error if isinstance(error, OSError) else traceback.format_exc()
+            refuse(arguments.subcommand_name, reason)
         return CANNOT_RUN

@@ -59,13 +59,10 @@ class Indexes:
         pages = {url: url if url in self.flat else _below(url, package) for url in self.urls}
         return pages | {link: link for link in self.links}
 
-    def blamed_in(self, reason: str) -> list[str]:
-        """The dispensable ones that uv names in an error. It leaves out their logins."""
-        return [
-            url
-            for url, parts in zip(self.dispensable, map(urlsplit, self.dispensable), strict=True)
-            if parts.netloc.rpartition("@")[2].lower() + parts.path.rstrip("/") in reason
-        ]
+    def blamed_in(self, reason: str) -> str | None:
+        """The index or link that uv names in an error. One's address may begin with another's."""
+        named = [url for url in (*self.urls, *self.links) if _address(url) in reason]
+        return max(named, key=lambda url: len(_address(url)), default=None)
 
 
 def configured(failing: Collection[str] = ()) -> Indexes:
@@ -114,6 +111,12 @@ def as_url(location: str) -> str:
 def local_path(url: str) -> Path | None:
     parts = urlsplit(url)
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
+
+
+def _address(url: str) -> str:
+    """As uv shows it, without the login."""
+    parts = urlsplit(url)
+    return parts.netloc.rpartition("@")[2].lower() + parts.path.rstrip("/")
 
 
 def _below(index: str, package: str) -> str:

@@ -66,9 +66,9 @@ def _from_json(page: Any) -> list[File]:
     try:
         return [
             File(
-                each["filename"],
+                str(each["filename"]),
                 _moment(each.get("upload-time")),
-                each.get("requires-python"),
+                str(each.get("requires-python") or ""),
                 bool(each.get("yanked")),
             )
             for each in page["files"]

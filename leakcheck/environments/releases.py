@@ -54,6 +54,7 @@ class Catalogue:
     def __init__(self) -> None:
         self.indexes = indexes.configured()
         self.failures: dict[str, UnavailableError] = {}  # by extra index or link that failed
+        self._suppliers: set[str] = set()
         self._releases: dict[str, list[Release]] = {}
 
     def releases(self, package: str) -> list[Release]:
@@ -69,11 +70,15 @@ class Catalogue:
         files = []
         for source, page in self.indexes.pages_of(name).items():
             try:
-                files += [] if source in self.failures else listing.files_at(page, self.indexes)
+                found = [] if source in self.failures else listing.files_at(page, self.indexes)
             except UnavailableError as error:
                 if source in main:
                     raise
                 self.failures[source] = error
+                continue
+            files += found
+            if _group(name, found):
+                self._suppliers.add(source)
         releases = _group(name, files)
         if self.failures and not releases:
             raise next(iter(self.failures.values()))
@@ -83,9 +88,12 @@ class Catalogue:
     def pass_over_blamed(self, error: UnavailableError) -> bool:
         """Whether uv has failed on an index that pip would go on without. It is then left out."""
         blamed = self.indexes.blamed_in(str(error))
-        self.failures |= dict.fromkeys(blamed, error)
+        # Without an index that has a wanted package, an older release could be cached for good.
+        if blamed not in self.indexes.dispensable or blamed in self._suppliers:
+            return False
+        self.failures[blamed] = error
         self._leave_out_failing()
-        return bool(blamed)
+        return True
 
     def _leave_out_failing(self) -> None:
         if down := [url for url, e in self.failures.items() if not isinstance(e, ClosedIndexError)]:

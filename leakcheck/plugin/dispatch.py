@@ -104,6 +104,8 @@ class Dispatcher:
         self._summary.begin(item, item.measured)
         settings = self._configuration.settings_for(item)
         self._start(item, settings, self._imports.likely(item), fresh=False)
+        if item.run.imported_by_file and any(each.path == item.path for each in _soon_after(item)):
+            self.workers.warm_up(item.run, item.run.imported_by_file)
 
     def run_call(self, item: ScenarioItem) -> None:
         self._advance_call(item)
@@ -141,14 +143,13 @@ class Dispatcher:
     def _advance_call(self, item: ScenarioItem) -> None:
         live = LiveLine(self._config)
         may_learn = not self._configuration.settings_for(item).env  # which no other would share
-        learnt: Preload | None = None
 
         def watch(run: Run) -> None:
-            nonlocal learnt
+            nonlocal may_learn
             live.update(run.monitor)
-            if may_learn and run.imported and run.imported is not learnt and _is_lesson(run):
-                learnt = run.imported
-                self._learn_import(item, learnt)
+            if may_learn and run.imported and not run.restart and run.restart_stage != "start":
+                may_learn = False
+                self._learn_import(item, run.imported)
 
         try:
             item.run.advance("call", watch)
@@ -166,11 +167,8 @@ class Dispatcher:
     def _learn_import(self, item: ScenarioItem, imported: Preload) -> None:
         """If a scenario that is soon to run will do the same, load the library for it meanwhile."""
         self._imports.record(item, imported)
-        items = item.session.items
-        following = items[items.index(item) + 1 :] if item in items else []
-        soon = [other for other in following if isinstance(other, ScenarioItem)][:_LOOK_AHEAD]
-        if any(self._imports.likely(other) == imported for other in soon):
-            self.workers.warm_up(item.run)
+        if any(self._imports.likely(other) == imported for other in _soon_after(item)):
+            self.workers.warm_up(item.run, imported)
 
     @cached_property
     def _ini_values(self) -> dict[str, Any]:
@@ -212,13 +210,10 @@ class Dispatcher:
         }
 
 
-def _is_lesson(run: Run) -> bool:
-    """Whether other scenarios should be given the run's latest import."""
-    if run.restart:
-        return False
-    if run.imported and run.imported.after:
-        return not run.is_importing  # two libraries can crash together, and so would a launcher
-    return run.restart_stage != "start"  # what a file imports first is kept by `Workers`
+def _soon_after(item: ScenarioItem) -> list[ScenarioItem]:
+    items = item.session.items
+    following = items[items.index(item) + 1 :] if item in items else []
+    return [other for other in following if isinstance(other, ScenarioItem)][:_LOOK_AHEAD]
 
 
 def _xdist_input(config: pytest.Config) -> dict[str, str] | None:

@@ -16,9 +16,7 @@ _Key = tuple[object, ...]
 class ImportHistory:
     def __init__(self) -> None:
         self._predictions: dict[pytest.Item, Prediction] = {}
-        self._led_to: dict[_Key, Preload | None] = {}  # the imports that all have begun with
-        self._latest: ScenarioItem | None = None
-        self._before_latest = self._led_to
+        self._led_to: dict[_Key, Preload | None] = {}  # None once it has led to different imports
 
     def likely(self, item: ScenarioItem) -> Preload | str | None:
         """The import that scenarios like this one made, or else the library in its code."""
@@ -30,19 +28,15 @@ class ImportHistory:
         return None if prediction.sets_variables else prediction.library
 
     def record(self, item: ScenarioItem, imported: Preload) -> None:
-        """A scenario's later record replaces its earlier one."""
-        if item is not self._latest:
-            self._latest, self._before_latest = item, dict(self._led_to)
-        for key in self._keys(item, set(imported.steps[0].via) - _GO_BETWEENS):
-            earlier = self._before_latest.get(key, imported)
-            self._led_to[key] = earlier and earlier.shared_with(imported)
+        for key in self._keys(item, set(imported.via) - _GO_BETWEENS):
+            self._led_to[key] = imported if self._led_to.get(key, imported) == imported else None
 
     def _keys(self, item: ScenarioItem, packages: set[str]) -> list[_Key]:
         """What the scenario has in common with others, the most telling first."""
         prediction = self._prediction(item)
         shared: list[_Key] = [(item.path, item.name.partition("[")[0])]
         if prediction.library:
-            shared += [(item.path,), ()]
+            shared.append(())
         else:
             shared += [(clue,) for clue in prediction.clues if clue in packages - {BY_NAME}]
             shared.append((item.path,))

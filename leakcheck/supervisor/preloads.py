@@ -24,7 +24,3 @@ class Preload:
     def steps(self) -> list["Preload"]:
         """From the first import to this one."""
         return [*(self.after.steps if self.after else ()), self]
-
-    def shared_with(self, other: "Preload") -> "Preload | None":
-        """The imports that both begin with."""
-        return next((step for step in reversed(self.steps) if step in other.steps), None)

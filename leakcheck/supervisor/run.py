@@ -51,7 +51,7 @@ class Run:
         self.fault: str | None = None
         self.ending: Ending | None = None  # set if the worker was stopped with a verdict
         self.imported: Preload | None = None  # the slow libraries that the scenario asked for
-        self.is_importing = False
+        self.imported_by_file: Preload | None = None  # the same, if its file has imported several
         self.restart = False  # it was ended so that another worker can take its place
         self.stage = self.restart_stage = "start"
         self.stdout = self.stderr = ""
@@ -179,14 +179,14 @@ class Run:
                 self.fault = f"the scenario ended its session {self._where()}: {reason}"
 
         def importing(importing: Importing) -> bool:
-            self.is_importing = True
             self._consider_restart(importing)
             if not monitor.sampler:
                 guard.restart(scenario_runs=False)
             return self.restart
 
-        def imported(_: None) -> None:
-            self.is_importing = False
+        def imported(may_be_repeated: bool) -> None:
+            if may_be_repeated and self.imported and self.imported.after:
+                self.imported_by_file = self.imported
             if not monitor.sampler:
                 guard.restart(scenario_runs=self.stage != "start")
 

@@ -32,7 +32,7 @@ class Workers:
         self._python, self._sys_path, self._sharing = python, sys_path, sharing
         self._fork = fork and sys.platform == "linux"
         self._imported_by_file: dict[str, Preload] = {}
-        self._unforkable: set[tuple[str, ...]] = set()  # families that a launcher failed to load
+        self._unforkable: set[tuple[str, ...]] = set()  # families that a launcher cannot serve
 
     def attempts(
         self,
@@ -50,18 +50,24 @@ class Workers:
         while True:
             run = self._start(request, name, settings, library, fresh)
             yield run
+            recipe = run.launcher.recipe
             if not (run.restart and run.imported):
+                if run.imported_by_file and recipe.reusable:
+                    self._imported_by_file[request["path"]] = run.imported_by_file
                 return
             run.advance()
+            if run.imported.after and recipe.preload:  # its first import can still be made ahead
+                self._unforkable.add(recipe.preload.families)
+                continue
             # A file that sets other variables each time that it is imported cannot be preloaded.
             fresh = run.restart_stage != "start" or request["path"] in self._imported_by_file
             if not fresh:
                 self._imported_by_file[request["path"]] = run.imported
 
-    def warm_up(self, run: Run) -> None:
+    def warm_up(self, run: Run, imported: Preload) -> None:
         """Once a worker has had to import a library itself, load it for the scenarios to come."""
         recipe = run.launcher.recipe
-        preload = self._forkable_part(run.imported)
+        preload = self._forkable_part(imported)
         if preload and recipe.reusable and not run.launcher.serves(preload):
             with contextlib.suppress(LaunchError):  # the scenario that needs it will say why
                 self.launchers.get(replace(recipe, preload=preload))
@@ -85,9 +91,8 @@ class Workers:
             recipe = replace(recipe, reusable=False)
         else:
             guess = Preload(library, recipe.environment) if isinstance(library, str) else library
-            known = self._imported_by_file.get(request["path"])
-            goes_further = known is None or (guess and known in guess.steps)
-            recipe = replace(recipe, preload=self._forkable_part(guess if goes_further else known))
+            preload = self._imported_by_file.get(request["path"], guess)
+            recipe = replace(recipe, preload=self._forkable_part(preload))
         launcher = self.launchers.get(recipe)
         launcher.control()
         if recipe.preload and not launcher.has_library:

@@ -214,7 +214,7 @@ QUIT = Kind[None, None]("quit")
 
 # From a worker's pytest session.
 IMPORTING = Kind[Importing, bool]("importing")  # the reply says whether to give way to another
-IMPORTED = Kind[None, None]("imported")
+IMPORTED = Kind[bool, None]("imported")  # whether every worker of the file will do the same
 COLLECTED = Kind[List[ListedTest], None]("collected")
 SETUP = Kind[Packages, None]("setup")
 REPORT = Kind[Report, None]("report")

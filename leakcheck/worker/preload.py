@@ -7,12 +7,14 @@ import would have gone the same way, and asks for another worker if not.
 import importlib
 import importlib.machinery
 import os
+import signal
 import sys
 import time
 import traceback
 from os import getpid  # bound now, because scenarios mock it
+from threading import current_thread, main_thread
 from types import ModuleType
-from typing import Any, Dict, List, NamedTuple, Optional, Sequence, Tuple
+from typing import Any, Dict, List, NamedTuple, NoReturn, Optional, Sequence, Tuple
 
 from leakcheck.protocol import (
     FAMILY_OF,
@@ -99,13 +101,27 @@ def _other_threads() -> List[str]:
     return [name.decode(errors="replace").strip() for name in names if name]
 
 
+def _give_way() -> NoReturn:
+    if current_thread() is not main_thread():  # which may be waiting for this one
+        if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+            os._exit(0)
+        signal.pthread_kill(main_thread().ident or 0, signal.SIGINT)
+    raise GivingWay("leakcheck starts this scenario again in another worker")
+
+
 class ImportGate:
-    """A finder and loader that sees each import of a preloadable library, unless within another."""
+    """A finder and loader that sees the first import of a preloadable library.
+
+    It sees later ones only while the test's file is collected, which goes alike in every worker.
+    Within a test they may be part of what is measured, or be made by a thread or a child.
+    """
 
     def __init__(self, channel: Channel, loaded: Sequence[Loaded]) -> None:
         self._channel = channel
         self._hidden = list(loaded)  # in the order in which the worker must import them
         self._pid = getpid()
+        self._is_open = self._is_collecting = True
+        self._has_seen_one = False
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -118,10 +134,14 @@ class ImportGate:
                 if source is not None:
                     source.seed()
 
+    def end_collection(self) -> None:
+        self._is_collecting = False
+        self._is_open = bool(self._hidden) or not self._has_seen_one
+
     def find_spec(
         self, name: str, path: Any = None, target: Any = None
     ) -> Optional[importlib.machinery.ModuleSpec]:
-        if not is_preloadable_import(name):
+        if not (self._is_open and is_preloadable_import(name)):
             return None
         found = importlib.machinery.PathFinder.find_spec(name)
         if found is None and not self._hidden:
@@ -140,18 +160,19 @@ class ImportGate:
         in_worker = getpid() == self._pid
         if in_worker:
             self._ask_leave(placeholder)
-        sys.meta_path.remove(self)
-        # A child cannot start again, so it takes all that there is.
-        for _ in self._hidden[: 1 if in_worker else None]:
+        self._is_open, self._has_seen_one = False, True
+        if self._hidden:
             loaded = self._hidden.pop(0)
             sys.modules.update(loaded.modules)
             os.environ.update(loaded.changes)
+        is_by_file = False
         try:
             _import_quickly(name)
+            is_by_file = self._is_collecting and current_thread() is main_thread()
         finally:
+            self._is_open = is_by_file or bool(self._hidden)
             if in_worker:
-                sys.meta_path.insert(0, self)
-                self._channel.ask(IMPORTED, None)
+                self._channel.ask(IMPORTED, is_by_file)
 
     def _ask_leave(self, placeholder: ModuleType) -> None:
         environment = lasting_variables(without_our_variables(os.environ))
@@ -162,7 +183,7 @@ class ImportGate:
             library=placeholder.__name__, environment=environment, via=sorted(via), stale=stale
         )
         if self._channel.ask(IMPORTING, importing):
-            raise GivingWay("leakcheck starts this scenario again in another worker")
+            _give_way()
 
     def _goes_as_ours(self, placeholder: ModuleType, environment: Dict[str, str]) -> bool:
         name, (loaded, *later) = placeholder.__name__, self._hidden

@@ -69,9 +69,10 @@ def _clipped(text: str) -> str:
 
 
 class Worker:
-    def __init__(self, request: Start, channel: Channel) -> None:
+    def __init__(self, request: Start, channel: Channel, gate: preload.ImportGate) -> None:
         self._request = request
         self._channel = channel
+        self._gate = gate
         self._pid = getpid()
         self._config: Any = None
         self._failed_subtest: Any = None
@@ -141,6 +142,9 @@ class Worker:
 
     def pytest_itemcollected(self, item: Any) -> None:
         fixtures.mark_if_scenario(item)
+
+    def pytest_collection_finish(self) -> None:
+        self._gate.end_collection()
 
     def pytest_collectreport(self, report: Any) -> None:
         if not report.passed:
@@ -251,10 +255,11 @@ def _run(request: Start, loaded: Sequence[preload.Loaded]) -> None:
     if not os.environ.get("PYTHONBREAKPOINT"):
         sys.breakpointhook = _refuse_breakpoint
     channel = Channel.connect(request["endpoint"])
-    preload.ImportGate(channel, loaded).install()
+    gate = preload.ImportGate(channel, loaded)
+    gate.install()
     args = host_plugins.ARGS + request["args"]
     sys.argv = ["pytest", *request["args"]]
-    plugins = [Worker(request, channel), fixtures, host_plugins, *scenario.PLUGINS]
+    plugins = [Worker(request, channel, gate), fixtures, host_plugins, *scenario.PLUGINS]
     try:
         pytest.main(args, plugins=plugins)
     finally:

@@ -47,6 +47,11 @@ def test_a_program_cannot_start_in_a_full_tmpdir(leakcheck, tmp_path):
     assert (status, "No space left on device; TMPDIR" in output) == (3, True), output
 
 
+def test_a_full_log_does_not_read_as_a_leak(leakcheck):
+    launch = ["sh", "-c", 'exec "$@" >/dev/full 2>&1', "sh"]
+    assert leakcheck("run", "missing.py", launch=launch)[0] not in (0, 1)
+
+
 def test_a_full_tmpdir_is_not_blamed_on_the_releases(leakcheck, tmp_path):
     scenario = "def test_it(leak):\n    for _ in leak.loop(): pass"
     (tmp_path / "test_it.py").write_text(scenario)

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 import subprocess
@@ -223,6 +224,29 @@ def test_it_is_passed_over_too_where_no_release_has_to_be_listed(index, monkeypa
         python = prepare_copy(["loader==1.0"], lines.append)
     assert versions(python, "loader") == ["1.0"]
     assert any("passing over" in line and "/broken/" in line for line in lines)
+
+
+def test_an_extra_index_that_has_the_release_is_not_passed_over(index, tmp_path, monkeypatch):
+    with serving(tmp_path) as extra, monkeypatch.context() as patch:
+        extra.add("loader", "3.0")
+        extra.outages.add("pytest")
+        patch.setenv("UV_HTTP_RETRIES", "0")
+        patch.setenv("PIP_INDEX_URL", index.url)
+        patch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
+        with contextlib.suppress(UnavailableError):
+            make("loader")
+        assert versions(make("loader"), "loader") == ["3.0"]
+        assert not extra.outages
+
+
+def test_a_fault_of_the_main_index_is_not_blamed_on_an_extra_one_above_it(index, monkeypatch):
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("/simple", "/broken"))
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", index.url.removesuffix("/simple"))
+    lines = []
+    with pytest.raises(UnavailableError, match="/broken/"):
+        prepare(None, [f"loader @ {index.url}/loader-1.0-py3-none-any.whl"], lines.append)
+    assert "passing over" not in str(lines)
 
 
 def test_a_new_password_finds_the_same_environment_and_another_key_does_not(index):

@@ -1,3 +1,4 @@
+import json
 import shutil
 import ssl
 import subprocess
@@ -124,11 +125,12 @@ def test_one_passing_fault_is_asked_again(index, status):
 
 
 def test_a_page_needs_only_its_files_and_an_index_may_have_a_query(index, monkeypatch):
-    page = b'{"files": [{"filename": "loader-1.0.tar.gz", "upload-time": "1 May"}]}'
+    file = {"filename": "loader-1.0.tar.gz", "upload-time": "1 May", "requires-python": 3.8}
+    page = json.dumps({"files": [file]}).encode()
     index.answers["/simple/loader/?token=a"] = "application/json", page
     index.answers["/simple/other/?token=a"] = "application/json", b'{"error": "busy"}'
     monkeypatch.setenv("PIP_INDEX_URL", f"{index.url}?token=a")
-    assert listed() == ["1.0"]
+    assert Catalogue().newest_for(Requirement("loader"), Abi((3, 9))).version.public == "1.0"
     with pytest.raises(UnavailableError, match="no list of a package's files"):
         Catalogue().releases("other")
 

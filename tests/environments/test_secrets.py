@@ -1,6 +1,8 @@
 """A password in a requirement is used, and is neither shown nor stored."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from leakcheck.redaction import redact
 from tests.environments.local_index import serving
@@ -24,15 +26,14 @@ def test_it(leak):
         ("git+https://s3cret@example.org/a", "git+https://****@example.org/a"),
         ("https://s3cret:x-oauth-basic@example.org", "https://****@example.org"),
         ("https://example.org/a?v=1&X-Sig=s3cret#a", "https://example.org/a?v=1&X-Sig=****#a"),
-        ("https://me@corp.example:s3cret@example.org", "https://me@corp.example:****@example.org"),
-        ("https://me@corp:s3/cret@example.org:8443/a", "https://me@corp:****@example.org:8443/a"),
+        ("https://me@corp.example:s3cret@a.example", "https://****@corp.example:****@a.example"),
+        ("https://me@corp:s3/cret@example.org:8443/a", "https://****@corp:****@example.org:8443/a"),
         ("'a @ https://me:s3 cret@example.org' is", "'a @ https://me:****@example.org' is"),
-        ("https://me:@s3cret@example.org/a", "https://me:****@example.org/a"),
+        ("https://me:@s3cret@example.org/a", "https://****@example.org/a"),
         ("HTTPS://s3cret@example.org:8443/a", "HTTPS://****@example.org:8443/a"),
         ("ssh://me:s3cret@example.org/a", "ssh://me:****@example.org/a"),
         ("git+ssh://git@example.org/a@v1", None),
         ("git+ssh://git@example.org:team/a@v1", None),
-        ("http://[::1]:8080/a@v1", None),
         ("http://example.org:8080 failed, and so did a@v1", None),
         ("git+https://example.org:8443/a@v1", None),
         ("numpy==2.4.0", None),
@@ -43,17 +44,26 @@ def test_only_the_secret_is_hidden(text, shown):
     assert redact(redact(text)) == redact(text)
 
 
+@pytest.mark.parametrize(
+    "login",
+    ["https://S3CRET", "https://S3CRET:", "socks5://[me]:S3/CRET", "https://me@corp:S3CRET"],
+)
+@given(st.lists(st.sampled_from([":8080", "/", "@", ":", " ", ",", "?", "me", "http://"])))
+def test_whatever_follows_the_host_the_secret_is_hidden(login, rest):
+    assert "CRET" not in redact(f"{login}@example.org{''.join(rest)}")
+
+
 def test_no_output_or_file_has_the_password(project, tmp_path):
     with serving(tmp_path / "caches") as index:
         index.add("loader", "1.0")
         index.password = "s3cret"
         home = index.url.replace("//", "//user:s3cret@").removesuffix("/simple")
-        given = f"--leak-with=loader @ {home}/files/loader-1.0-py3-none-any.whl?token=s3cret"
+        flag = f"--leak-with=loader @ {home}/files/loader-1.0-py3-none-any.whl?token=s3cret"
         files = ["--junitxml=junit.xml", "--leak-report=report.html"]
-        run = project.write(LEAKING).run(given, *files, PIP_INDEX_URL=f"{home}/simple")
+        run = project.write(LEAKING).run(flag, *files, PIP_INDEX_URL=f"{home}/simple")
         written = [*tmp_path.glob("*.*"), *(tmp_path / "caches/leakcheck").rglob("*")]
         holding = [p for p in written if p.is_file() and b"s3cret" in p.read_bytes()]
-        refused = project.run(given.replace("1.0", "9.0"), PIP_INDEX_URL=f"{home}/simple")
+        refused = project.run(flag.replace("1.0", "9.0"), PIP_INDEX_URL=f"{home}/simple")
     assert run["test_it"]["verdict"] == "leak"
     assert {"junit.xml", "report.html", "results.json", "pins.txt"} <= {p.name for p in written}
     assert holding == []

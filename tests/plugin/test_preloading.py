@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import sys
-import textwrap
 
 import pytest
 
@@ -116,59 +115,71 @@ def __getattr__(name):
     import tensorflow
 """
 
-SEVERAL = {
-    "in_the_body": """
-        @pytest.mark.parametrize("n", range(3))
-        def test_body(n):
-            import jax
-            assert "tensorflow" not in sys.modules
-            import jax.part
-            os.environ["FLAVOUR"] = "mint"
-            import tensorflow
+THRICE = """
+@pytest.mark.parametrize("n", range(3))
+def test_{}(n): {}
+"""
 
-        def test_only_the_first(): import jax.part
-    """,
-    "at_the_top": """
-        import tensorflow, jax
+IN_A_THREAD = """
+import threading
 
-        @pytest.mark.parametrize("n", range(3))
-        def test_top(n): pass
-    """,
-    "crashing": """
-        @pytest.mark.parametrize("n", range(2))
-        def test_crash(n):
-            import torch
-            if n == 0:
-                import keras
-    """,
-    "lazy_a": "import lazy\ndef test_lazy_first(): lazy.tf",
-    "lazy_b": "import lazy\ndef test_lazy_second(): lazy.tf",
-}
+@pytest.mark.leak(timeout=20)
+def test_thread(monkeypatch):
+    monkeypatch.setitem(getattr(os, "envi" + "ron"), "FLAVOUR", "lime")
+    done = threading.Event()
+    def load():
+        import jax
+        done.set()
+    threading.Thread(target=load, daemon=True).start()
+    assert done.wait(60)
+"""
 
 
-def test_a_second_library_is_learnt_too(project):
+@pytest.fixture
+def run_files(project):
     once = "assert not hasattr(sys, 'part'), 'imported twice'; sys.part = True"
     project.write(LIBRARY, "libraries/jax/__init__.py").write(once, "libraries/jax/part.py")
-    part = "if 'jax' in sys.modules: import jax.part"
-    project.write(LIBRARY + part, "libraries/tensorflow.py").write("", "libraries/torch.py")
-    project.write("os.abort()", "libraries/keras.py")
+    project.write(LIBRARY + "if 'jax' in sys.modules: import jax.part", "libraries/tensorflow.py")
+
+    def run_them(*sources):
+        for number, source in enumerate(sources):
+            project.write(CHECK + source, f"test_{number}.py")
+        run = project.run(PYTHONPATH=str(project.folder / "libraries"))
+        assert run.status == 0, run.output
+        return [line.split()[:3] for line in (project.folder / "seen").read_text().splitlines()]
+
+    return run_them
+
+
+def by_themselves(seen):
+    return [f"{name} {library}" for name, library, how in seen if how == "itself"]
+
+
+def test_a_second_library_at_the_top_is_learnt_from_the_first_worker(run_files):
+    seen = run_files("import jax, jax.part, tensorflow" + THRICE.format("it", "pass"))
+    assert (len(seen), by_themselves(seen)) == (6, ["test_it[0] tensorflow"])
+
+
+def test_the_first_is_still_made_ahead_if_the_second_has_new_variables_each_time(run_files):
+    top = "import tensorflow\nos.environ['FLAVOUR'] = str(os.getpid())\nimport jax"
+    seen = run_files(top + THRICE.format("it", "pass"))
+    assert by_themselves(seen) == [f"test_it[{n}] jax" for n in range(3)]
+
+
+def test_a_second_library_in_the_test_is_never_made_ahead(run_files):
+    """It may be part of a peak, which would then depend on the order of the tests."""
+    seen = run_files("import jax" + THRICE.format("it", "import tensorflow"))
+    assert by_themselves(seen) == [f"test_it[{n}] tensorflow" for n in range(3)]
+
+
+def test_a_packages_lazy_import_is_learnt_across_files(run_files, project):
     project.write(LAZY, "lazy.py")
-    for name, source in SEVERAL.items():
-        project.write(CHECK + textwrap.dedent(source), f"test_{name}.py")
-    run = project.run(PYTHONPATH=str(project.folder / "libraries"))
-    failed = [entry["id"] for entry in run.entries if entry["outcome"] != "passed"]
-    assert failed == ["test_crashing.py::test_crash[0]"], run.output
-    seen = (project.folder / "seen").read_text().splitlines()
-    assert [line for line in seen if " itself " in line] == [
-        "test_top[0] jax itself None",
-        "test_body[0] tensorflow itself mint",
-        "test_body[0] jax itself None",
-        "test_lazy_first tensorflow itself None",
-    ]
-    assert "test_body[2] tensorflow forked mint" in seen
-    assert "test_only_the_first jax forked None" in seen
-    setups = (project.folder / "setups").read_text().split()
-    assert len(setups) == len(set(setups))
+    seen = run_files(*(f"import lazy\ndef test_{name}(): lazy.tf" for name in ("first", "second")))
+    assert (len(seen), by_themselves(seen)) == (2, ["test_first tensorflow"])
+
+
+def test_a_wrong_guess_starts_again_although_a_thread_made_the_import(run_files):
+    assert by_themselves(run_files(IN_A_THREAD)) == ["test_thread jax"]
 
 
 REAL = {
