@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import requests
 from urllib3.exceptions import InsecureRequestWarning
 
-from leakcheck.environments.indexes import Indexes
+from leakcheck.environments.indexes import Indexes, host_and_port
 
 _SILENCE_SECONDS = 30  # uv's own limit
 _FIRST_PAUSE_SECONDS = 0.25  # it doubles; Retry-After is not obeyed, since it can ask for hours
@@ -46,7 +46,7 @@ def is_closed(error: Exception) -> bool:
 
 def _get_once(url: str, indexes: Indexes, accept: str) -> requests.Response:
     parts = urlsplit(url)
-    public = parts._replace(netloc=parts.netloc.rpartition("@")[2])
+    public = parts._replace(netloc=host_and_port(parts))
     is_trusted = {public.hostname, public.netloc, "*"} & set(indexes.trusted_hosts)
     certificates = indexes.certificates or ssl.get_default_verify_paths().cafile
     with _Session() as session, warnings.catch_warnings():

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, quote, urlsplit
 from urllib.request import url2pathname
 
 from leakcheck.environments import uv
@@ -113,10 +113,14 @@ def local_path(url: str) -> Path | None:
     return Path(url2pathname(parts.path)) if parts.scheme == "file" else None
 
 
+def host_and_port(parts: SplitResult) -> str:
+    return parts.netloc.rpartition("@")[2]
+
+
 def _address(url: str) -> str:
     """As uv shows it, without the login."""
     parts = urlsplit(url)
-    return parts.netloc.rpartition("@")[2].lower() + parts.path.rstrip("/")
+    return host_and_port(parts).lower() + parts.path.rstrip("/")
 
 
 def _below(index: str, package: str) -> str:
@@ -223,7 +227,7 @@ def _with_login(index: dict[str, str]) -> str:
     if not (any(login) and parts.hostname):
         return index["url"]
     user = ":".join(quote(word, safe="") for word in login)
-    return parts._replace(netloc=f"{user}@{parts.netloc.rpartition('@')[2]}").geturl()
+    return parts._replace(netloc=f"{user}@{host_and_port(parts)}").geturl()
 
 
 def _uv_files() -> Iterator[tuple[Path, dict[str, Any]]]:

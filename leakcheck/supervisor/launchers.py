@@ -152,11 +152,6 @@ class Launcher:
     def has_library(self) -> bool:
         return self._changes is not None
 
-    def serves(self, imported: Preload) -> bool:
-        """Whether it has made as many imports. The worker checks that they are the same ones."""
-        ours = self.recipe.preload
-        return bool(self.has_library and ours and len(ours.steps) >= len(imported.steps))
-
     def catch_up(self, recipe: Recipe) -> None:
         """Take on this recipe if nothing but the library's own import has changed the variables."""
         with contextlib.suppress(LaunchError):

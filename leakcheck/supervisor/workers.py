@@ -68,7 +68,7 @@ class Workers:
         """Once a worker has had to import a library itself, load it for the scenarios to come."""
         recipe = run.launcher.recipe
         preload = self._forkable_part(imported)
-        if preload and recipe.reusable and not run.launcher.serves(preload):
+        if preload and recipe.reusable:
             with contextlib.suppress(LaunchError):  # the scenario that needs it will say why
                 self.launchers.get(replace(recipe, preload=preload))
 
