@@ -1,4 +1,3 @@
-import contextlib
 import os
 import signal
 import subprocess
@@ -229,11 +228,11 @@ def test_it_is_passed_over_too_where_no_release_has_to_be_listed(index, monkeypa
 def test_an_extra_index_that_has_the_release_is_not_passed_over(index, tmp_path, monkeypatch):
     with serving(tmp_path) as extra, monkeypatch.context() as patch:
         extra.add("loader", "3.0")
-        extra.outages.add("pytest")
+        extra.outages = ["pytest"] * 2  # one for each order in which the indexes are tried
         patch.setenv("UV_HTTP_RETRIES", "0")
         patch.setenv("PIP_INDEX_URL", index.url)
         patch.setenv("PIP_EXTRA_INDEX_URL", extra.url)
-        with contextlib.suppress(UnavailableError):
+        with pytest.raises(UnavailableError, match="503"):
             make("loader")
         assert versions(make("loader"), "loader") == ["3.0"]
         assert not extra.outages
