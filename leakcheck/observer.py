@@ -9,27 +9,18 @@ import pickle
 import sys
 
 from leakcheck import policy
-from leakcheck.protocol import Channel, ChannelClosedError, Handlers, Progress
+from leakcheck.protocol import Channel, ChannelClosedError, Progress
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
 from leakcheck.supervisor.listener import readable
+from leakcheck.supervisor.monitor import replies_that_let_go
 from leakcheck.supervisor.script_monitor import ScriptMonitor
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.worker import messages
 
 
-def _letting_go() -> Handlers:
-    """Replies that measure nothing, and let the caller's loop or block end."""
-    handlers = Handlers()
-    handlers.add(messages.PAUSE, lambda _: None)
-    handlers.add(messages.SAMPLE, lambda _: messages.STOP)
-    handlers.add(messages.BLOCK, lambda _: 0)
-    handlers.add(messages.BLOCK_END, lambda _: messages.PASSED)
-    return handlers
-
-
 def _serve(channel: Channel, monitor: ScriptMonitor) -> None:
     monitor.handlers.add(messages.CLOSE, lambda _: monitor.result().to_dict())
-    letting_go, stopped = _letting_go(), False
+    letting_go, stopped = replies_that_let_go(), False
     while True:
         message = channel.receive() if readable([channel], monitor.guard.poll_seconds) else None
         try:

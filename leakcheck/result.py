@@ -16,7 +16,11 @@ Pair = Annotated[list[Number], Meta(min_length=2, max_length=2)]
 ONLY_THE_PEAK = "only the peak was judged: the run was too short to rule out a leak"
 
 
-class Forecast(TypedDict):
+class _CountForecast(TypedDict, total=False):
+    count_limit: Number | None  # the system's limit on the leaking count, if that comes first
+
+
+class Forecast(_CountForecast):
     level: Number | None  # above the loop's start, at which memory will level off
     iteration: Count | None  # at which it will get there
     holder: str | None  # the buffer that is filling, if one states its capacity
@@ -120,6 +124,8 @@ class Result:
     verdict: Verdict | None = None
     signal: str | None = None
     loop: str | None = None  # of a script, the one that was judged
+    epoch_loop: str | None = None  # the loop around it whose turns were the epochs
+    stopped: str | None = None  # why leakcheck ended the program
     iterations: Count | None = None
     epochs: Count | None = None
     epoch_length: Number | None = None  # in iterations, as seen or as the input states

@@ -35,6 +35,9 @@ class Settings:
     gc: str = "collect"
     fixtures: str = "once"
     is_swept: bool = False  # only --leak-all made it a scenario, so a pass needs no more than 1,000
+    is_script: bool = False  # its loop was found in an unchanged program
+    # How the user sets this budget. None under `run --to-end`, where the whole job is followed.
+    seconds_option: str | None = "max_seconds"
     env: Mapping[str, str] = field(default_factory=dict)
     expect: str | None = None
     leaks_on: tuple[str, ...] = ()

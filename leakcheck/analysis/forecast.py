@@ -1,6 +1,7 @@
 """Where growth will end: at a capacity, at a level that it slows towards, or at the limit."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -24,6 +25,7 @@ def _nothing() -> Forecast:
         seconds_to_limit=None,
         memory=None,
         endless_rate=None,
+        count_limit=None,
     )
 
 
@@ -43,23 +45,39 @@ def of_level(buffers: Buffers, judgement: Judgement) -> Forecast | None:
     return told
 
 
-def add_limit(result: Result, memory: float) -> None:
-    """When growth that will not level off has taken all of a machine's `memory`."""
-    told, rss = result.forecast or _nothing(), result.signals.get("rss")
-    if result.verdict not in ("leak", "fragmentation") or not (rss and result.iterations):
+def add_limit(result: Result, memory: float, count_limits: Mapping[str, float]) -> None:
+    """When a leak will reach its first limit: a machine's `memory`, or the system's for a count.
+
+    Fragmentation gets no such time, since free space often levels off.
+    """
+    if result.verdict != "leak" or not result.iterations:
         return
-    is_ram = result.verdict == "leak" and result.signal not in ("device", "virtual")
+    told, name = result.forecast or _nothing(), result.signal or ""
+    steps = _steps_to_memory(result, told, memory)
+    count = result.signals.get(name)
+    if count and name in count_limits and (slope := count["slope"] or 0) > 0:
+        to_count = max(count_limits[name] - count["samples"][-1][1], 0) / slope
+        if to_count < steps:
+            steps, told["count_limit"] = to_count, count_limits[name]
+    if steps < math.inf:
+        told["seconds_to_limit"] = steps * step_seconds(result)
+        result.forecast = told
+
+
+def _steps_to_memory(result: Result, told: Forecast, memory: float) -> float:
+    rss = result.signals.get("rss")
+    if not rss:
+        return math.inf
+    is_ram = result.signal not in ("device", "virtual")
     rate = result.slope if is_ram and result.interval and result.interval[0] > 0 else None
     filling = told["filling_rate"] or 0.0
     if rss["interval"] and rss["interval"][0] > filling:  # lost blocks pin free space too
         rate = max(rate or 0.0, (rss["slope"] or 0.0) - filling)
     if not rate or rate <= 0:
-        return
+        return math.inf
     now, start = rss["samples"][-1][1], rss["samples"][0][1]
-    room = max(memory - max(now, start + (told["level"] or 0)), 0)
-    told["seconds_to_limit"] = room / rate * step_seconds(result)
     told["memory"], told["endless_rate"] = memory, rate
-    result.forecast = told
+    return max(memory - max(now, start + (told["level"] or 0)), 0) / rate
 
 
 def _end_of_slowing(trend: Trend) -> tuple[float, int] | None:

@@ -50,6 +50,8 @@ def unreached(evidence: Evidence) -> dict[str, int]:
         short["iterations"] = evidence.settings.warmup + th.PASS_ITERATIONS
     if stated.may_end and evidence.epochs < th.PASS_EPOCHS:
         short["epochs"] = th.PASS_EPOCHS
+    if stated.has_outer:
+        short["outer_turns"] = th.PASS_EPOCHS
     return short
 
 
@@ -72,10 +74,17 @@ def may_convict(evidence: Evidence) -> bool:
         return False
     if _first_within_reach(evidence, [_past_first_epoch(evidence)]):
         return False
-    may_end_soon = evidence.budget.epochs.may_end and not evidence.epoch_length
     without_stalls = min(last.elapsed, last.iteration * evidence.pace)
-    is_late = without_stalls >= th.CONVICTION_SHARE * settings.seconds and not may_end_soon
+    is_late = without_stalls >= th.CONVICTION_SHARE * settings.seconds and not _awaits_an_end(
+        evidence
+    )
     return is_late or has_gone_far(evidence)
+
+
+def _awaits_an_end(evidence: Evidence) -> bool:
+    """Whether an epoch of unknown length may end at any time."""
+    stated = evidence.budget.epochs
+    return stated.has_outer or (stated.may_end and not evidence.epoch_length)
 
 
 def has_gone_far(evidence: Evidence) -> bool:
@@ -124,6 +133,9 @@ def _owed_to_a_pass(evidence: Evidence) -> Iterator[_Awaited]:
     without_stalls = settings.seconds / evidence.pace
     if now < (1 - th.STALLED_SHARE) * without_stalls:
         yield (due := min(without_stalls, pass_iteration(evidence))), due
+    if settings.is_script and _awaits_an_end(evidence):
+        # A script's loop states no length. If it ends by then, three of its ends are within reach.
+        yield (due := evidence.reach(th.LONGEST_SECONDS / th.PASS_EPOCHS)), due - 1
     if "epochs" in unreached(evidence):
         beyond = th.PAST_A_CYCLE if evidence.budget.epochs.is_period else 1
         yield (due := th.PASS_EPOCHS * (evidence.epoch_length or 0) + beyond), due

@@ -90,6 +90,15 @@ def judge_at_ceiling(readings: list[Reading], limit: Rate, warmup: float | None)
     return Finding(judge_runaway(samples, Budget(Settings(max_slope=limit)), trail), part)
 
 
+def judge_plainly(part: list[Reading], limit: Rate, signals: tuple[str, ...]) -> Finding:
+    return Finding(judge(_as_samples(part), Budget(Settings(limit, signals=signals))), part)
+
+
+def working_seconds(readings: list[Reading], since: float) -> float:
+    """The time from then on, without any at the end in which the program did nothing."""
+    return _length(_before_idling([each for each in readings if each.seconds >= since]))
+
+
 def _judge_stretch(part: list[Reading], limit: Rate, exited: bool) -> Finding:
     part = _before_exit(part) if exited and part else part
     whole, working = _judge_part(part, limit), _before_idling(part)

@@ -15,7 +15,7 @@ from leakcheck.supervisor.limits import default_max_memory
 from leakcheck.supervisor.watching import Ending, Terms, Watched
 from leakcheck.units import parse_seconds
 
-NO_LEAK, LEAK, FAILED, TOO_SHORT = 0, 1, 3, 4
+NO_LEAK, LEAK, FAILED, UNDECIDED = 0, 1, 3, 4
 STOPPED_BY = {
     Ending.OUT_OF_TIME: "--max-seconds",
     Ending.OUT_OF_MEMORY: "--max-memory",
@@ -25,7 +25,7 @@ _RENDERERS = {"json": json_file.render, "report": page.render}
 
 
 def add_options(parser: argparse.ArgumentParser, max_slope: str, max_seconds: str) -> None:
-    parser.epilog = "Exit status: 0 no leak, 1 a leak, 3 the program failed, 4 too short to judge."
+    parser.epilog = "Exit status: 0 no leak, 1 a leak, 3 the program failed, 4 it could not tell."
     add = parser.add_argument
     add("--max-slope", metavar="RATE", help=max_slope)
     add("--max-seconds", metavar="TIME", help=max_seconds)
@@ -92,18 +92,21 @@ class Outputs:
         return not has_failed
 
 
-def failure(watched: Watched) -> str | None:
-    """How the program failed, if it did so by itself."""
-    if watched.ending is not Ending.EXITED or not watched.status:
+def failure(watched: Watched, is_whole_job: bool = False) -> str | None:
+    """How the program failed. Only for a whole job is it a failure to be ended by a signal."""
+    was_signalled = watched.ending is Ending.INTERRUPTED and not is_whole_job
+    if was_signalled or not watched.status:
         return None
     return f"status {watched.status}" if watched.status > 0 else f"signal {-watched.status}"
 
 
-def settle(watched: Watched, text: str, outputs: Outputs) -> int:
+def settle(watched: Watched, text: str, outputs: Outputs, failed: str | None) -> int:
     """Gives the result its outcome, writes it, and returns the exit status."""
-    result, failed = watched.result, failure(watched)
-    if failed or result.verdict is None:
-        status = FAILED if failed else TOO_SHORT
+    result = watched.result
+    if failed:
+        status = FAILED
+    elif result.verdict is None or not verdicts.TABLE[result.verdict].is_settled:
+        status = UNDECIDED
     else:
         status = LEAK if result.verdict in verdicts.FAILING else NO_LEAK
     result.outcome = "failed" if status else "passed"

@@ -17,7 +17,7 @@ from leakcheck.result import Result
 from leakcheck.settings import OptionError
 from leakcheck.signals import BYTE_SIGNALS
 from leakcheck.supervisor.limits import default_max_memory
-from leakcheck.supervisor.program import Ran, run_program
+from leakcheck.supervisor.program import Ran, running
 from leakcheck.supervisor.watching import Terms
 from leakcheck.units import format_size
 
@@ -36,7 +36,10 @@ def measure(words: Sequence[str], arguments: argparse.Namespace) -> Ran:
     name = _programs.name_of(program)
     progress(f"running {name}, to measure it")
     terms = Terms(None, None, default_max_memory(workers=1), None, None)
-    ran = run_program(name, python, variables, program, terms, policy, lambda _: None)
+    with running(name, python, variables, program, terms, policy) as supervision:
+        while supervision.poll():
+            pass
+    ran = supervision.outcome()
     if failure := _jobs.failure(ran):
         raise OptionError(f"the script failed with {failure}, so nothing was written")
     if not (ran.result.verdict and ran.result.loop):

@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import shlex
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,14 +19,17 @@ from leakcheck.report.progress import describe_progress
 from leakcheck.result import Result
 from leakcheck.settings import OptionError
 from leakcheck.supervisor.launchers import LaunchError
-from leakcheck.supervisor.limits import free_memory
-from leakcheck.supervisor.program import Ran, run_program
-from leakcheck.supervisor.script_monitor import ScriptMonitor
-from leakcheck.supervisor.watching import Ending, Terms
+from leakcheck.supervisor.program import Ran, Supervision, running
+from leakcheck.supervisor.script_monitor import NO_LOOP, ScriptMonitor
+from leakcheck.supervisor.watching import Ending
 from leakcheck.worker.findings import Found
 from leakcheck.worker.script.messages import Program
 
-_WHOLE_JOB_SHARE = 0.9  # of free memory: a real job may need most of it
+_QUIET_EXIT_SECONDS = 3.0  # a stopped program that ends by then has its output before our verdict
+_KILLED_BY = 128  # plus a signal's number is the status that a shell reports
+_IF_IT_PREPARES = (
+    "if this loop is not the program's main work, name the one that is with --loop FILE:LINE"
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,24 +58,27 @@ def run(arguments: argparse.Namespace) -> int:
         return refuse("run", error)
     program["warmup"], program["to_end"] = terms.warmup or 0, arguments.to_end
     if arguments.to_end and not arguments.max_memory:
-        terms = replace(terms, max_memory=_WHOLE_JOB_SHARE * free_memory())
+        terms = replace(terms, max_memory=math.inf)
 
+    name = _programs.name_of(program)
     try:
-        ran = _follow(program, python, variables, terms, outputs)
+        with running(name, python, variables, program, terms, policy) as supervision:
+            was_told = _follow(supervision, arguments, outputs)
     except LaunchError as error:
         progress(f"leakcheck run: {error}")
         return _jobs.FAILED
-    result, failure = ran.result, _jobs.failure(ran)
-    text = _describe(ran, arguments.loop)
-    if failure:
+    ran = supervision.outcome()
+    if failure := _jobs.failure(ran, is_whole_job=arguments.to_end):
         progress(f"leakcheck run: the program failed with {failure}")
-    status = _jobs.settle(ran, text, outputs)
-    if result.verdict or not failure:
-        print(f"leakcheck run: {text}{_cause(result)}", flush=True)
+    status = _jobs.settle(ran, _describe(ran, arguments), outputs, failure)
+    if not was_told and (ran.result.verdict or not failure):
+        _tell(ran, arguments)
     # A fixture finds its loop by itself, and would not judge one that had to be named.
-    can_be_kept = result.loop and not arguments.loop and os.path.isfile(program["target"])
-    if result.verdict in verdicts.FAILING and can_be_kept:
+    can_be_kept = ran.result.loop and not arguments.loop and os.path.isfile(program["target"])
+    if ran.result.verdict in verdicts.FAILING and can_be_kept:
         print(f"\nkeep it as a regression test:  {_new_command(program, arguments)}", flush=True)
+    if arguments.to_end and ran.status:
+        return ran.status if ran.status > 0 else _KILLED_BY - ran.status
     return status
 
 
@@ -88,32 +96,48 @@ def _program(arguments: argparse.Namespace) -> Program:
 
 
 def _follow(
-    program: Program, python: str, variables: dict[str, str], terms: Terms, outputs: _jobs.Outputs
-) -> Ran:
+    supervision: Supervision, arguments: argparse.Namespace, outputs: _jobs.Outputs
+) -> bool:
+    """Until the program has exited. True if that took so long that the verdict was told before."""
+    monitor = supervision.monitor
     told: Found | None = None
-
-    def on_poll(monitor: ScriptMonitor) -> None:
-        nonlocal told
-        line.update(lambda: _status(monitor))
-        # The job may be killed at any time, and we with it, so a cause is written at once.
-        if monitor.to_end and (findings := monitor.findings) is not None and findings is not told:
-            is_first, result = told is None, monitor.result()
-            if result.verdict == "leak":
-                told = findings
-                result.explanation = explain.explain_findings(result, findings)
-                result.outcome = "interrupted"
-                outputs.write(result)
-                if is_first:
-                    text = f"{message.describe(result)}{_cause(result)}"
-                    progress(f"leakcheck run: a leak so far, and the job goes on: {text}\n")
-
     with contextlib.closing(StatusLine()) as line:
-        ran = run_program(
-            _programs.name_of(program), python, variables, program, terms, policy, on_poll
-        )
-    if ran.findings is not None:
+        while supervision.poll() and supervision.ending is None:
+            line.update(lambda: _status(monitor))
+            findings = monitor.findings
+            if findings is not None and findings is not told and monitor.order == "rest":
+                _tell_so_far(monitor, findings, outputs, is_first=told is None)
+                told = findings
+    if (ran := supervision.outcome()).findings is not None:
         ran.result.explanation = explain.explain_findings(ran.result, ran.findings)
-    return ran
+    tell_at, awaited = time.monotonic() + _QUIET_EXIT_SECONDS, None
+    while supervision.poll():
+        if time.monotonic() >= tell_at and supervision.awaited() != awaited:
+            if awaited is None:
+                _jobs.settle(ran, _describe(ran, arguments), outputs, None)
+                _tell(ran, arguments)
+            awaited = supervision.awaited()
+            progress(f"leakcheck run: waiting for {awaited}; Ctrl-C goes to the program")
+    return awaited is not None
+
+
+def _tell_so_far(
+    monitor: ScriptMonitor, findings: Found, outputs: _jobs.Outputs, is_first: bool
+) -> None:
+    """The job may be killed at any time, and we with it, so a cause is written at once."""
+    result = monitor.result()
+    if result.verdict != "leak":
+        return
+    result.explanation, result.outcome = explain.explain_findings(result, findings), "interrupted"
+    outputs.write(result)
+    if is_first:
+        goes_on = "the job goes on" if monitor.to_end else "the loop is given time to end"
+        text = f"{message.describe(result)}{_cause(result)}"
+        progress(f"leakcheck run: a leak so far, and {goes_on}: {text}\n")
+
+
+def _tell(ran: Ran, arguments: argparse.Namespace) -> None:
+    print(f"leakcheck run: {_describe(ran, arguments)}{_cause(ran.result)}", flush=True)
 
 
 def _status(monitor: ScriptMonitor) -> str:
@@ -123,13 +147,10 @@ def _status(monitor: ScriptMonitor) -> str:
     return measured and f"leakcheck: {measured}"
 
 
-def _describe(ran: Ran, named_loop: str | None) -> str:
+def _describe(ran: Ran, arguments: argparse.Namespace) -> str:
     result, stopped_by = ran.result, _jobs.STOPPED_BY.get(ran.ending)
-    if named_loop and not result.loop:
-        result.notes[:1] = [
-            f"--loop={named_loop} was never reached, or cannot be watched: a `while` with an "
-            "`else` cannot, nor can a loop in a function that is compiled"
-        ]
+    if arguments.loop and result.notes[:1] == [NO_LOOP]:
+        result.notes[0] = f"--loop={arguments.loop} was never seen to run, or is in a generator"
     if result.verdict is None:
         return f"too short to judge: {result.notes[0]}"
     if result.loop is None:
@@ -139,6 +160,8 @@ def _describe(ran: Ran, named_loop: str | None) -> str:
         lines.append(f"the program was stopped {f'by {stopped_by}' if stopped_by else 'there'}")
     if result.verdict == "leak" and ran.findings is None:
         lines.append("it ended before there was time to look for the cause")
+    if ran.may_be_preparation and not arguments.loop:
+        lines.append(_IF_IT_PREPARES)
     return "\n".join(lines)
 
 

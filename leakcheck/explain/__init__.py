@@ -32,13 +32,13 @@ def explain(
     return explanation.to_dict() | {"seconds": runs.seconds, "runs": runs.runs}
 
 
-def explain_findings(result: Result, findings: Found, collect: bool = True) -> Explained:
+def explain_findings(result: Result, findings: Found) -> Explained:
     """The explanation for what a `HolderSearch` found in the run that gave `result`."""
     from leakcheck.explain import probes
 
     if result.verdict != "fragmentation":  # the search compares two iterations, and sees no peak
         result = replace(result, verdict="leak", signal=result.signal or "heap")
-    found = Findings(result, collect)
+    found = Findings(result, collects=True)
     findings = decoded(findings)
     found.record(findings)
     # A live program starts threads and traces functions at times of its own, such as its first

@@ -24,7 +24,7 @@ _WINDOW_STEPS = 10  # for slow steps, a window is made longer until it has so ma
 _PROBES_OWN_MEMORY = 1.5e9  # a census, or TensorFlow's symbols
 _WINDOW_BYTES = 50e6  # of growth: far above any noise, and no burden to the machine
 _LONGEST_WINDOW = 20_000  # sees an event that comes once in 2,000 steps ten times
-_NO_FINDINGS = {"warmup", "dataset", "finished"}  # topics that any probe reports
+_NO_FINDINGS = {"warmup", "dataset", "finished", "collects"}  # topics that any probe reports
 _NEAR_PEAK = 0.8  # of the peak that was judged; another run never reaches quite the same
 
 

@@ -95,6 +95,8 @@ def _cause(explanation: Explanation, holder: Holder, found: Findings) -> Cause |
     elif holder.cycle:
         sentence = f"The cycle {' → '.join(holder.cycle)} waits for the garbage collector: {size}"
         advice = "break it when done, or make one link a weakref."
+        if not found.collects:
+            advice = f"leave the collector on, or {advice}"
     elif not holder.steps[0].label and not explanation.each:
         rank, sentence = Rank.LOST, f"At the peak, a temporary {chain(holder)} holds {size}"
     elif not holder.steps[0].label and not has_searched_all(found):

@@ -165,6 +165,8 @@ def versions(result: Result) -> str:
 def _coverage(result: Result) -> Iterator[str]:
     if result.loop:
         yield f"judged {result.loop}"
+    if result.epoch_loop:
+        yield f"an epoch is one turn of {result.epoch_loop}"
     parts = []
     if result.iterations is not None:
         epochs = f" ({result.epochs:,} epochs)" if result.epochs else ""

@@ -6,6 +6,7 @@ from leakcheck.result import GrowingHolder, Result
 from leakcheck.units import format_number, format_seconds, format_size
 
 _LONGEST_NAME = 100
+_COUNTED = {"fds": "open files", "threads": "threads", "children": "processes"}
 
 
 def _quoted(name: str) -> str:
@@ -82,6 +83,8 @@ def lines(result: Result) -> Iterator[str]:
     elif forecast["level"] is not None and not is_filling(result):
         yield f"if it goes on slowing like this, it will level off at {_end(result)}"
     if forecast["seconds_to_limit"] is not None:
-        memory, seconds = format_size(forecast["memory"] or 0), forecast["seconds_to_limit"]
+        limit, seconds = format_size(forecast["memory"] or 0), forecast["seconds_to_limit"]
+        if count := forecast.get("count_limit"):
+            limit = f"the system's limit of {count:,.0f} {_COUNTED[result.signal or '']}"
         soon = f"in about {format_seconds(seconds)}"
-        yield f"at this pace it reaches {memory} {soon}" if seconds else f"{memory} is too little"
+        yield f"at this pace it reaches {limit} {soon}" if seconds else f"{limit} is too little"

@@ -50,6 +50,7 @@ class Guard:
         self._begun = 0
         self._polled = 0.0
         self._hopeless_waits = 0
+        self.settle_seconds = _SETTLE_SECONDS
         self.has_budget = settings.max_peak is not None  # for a peak, which a child may be part of
         self.restart(scenario_runs=False)
 
@@ -134,9 +135,10 @@ class Guard:
         rss = None
         now = began
         while self.tree.is_busy():
-            if now - grew > patience or now - began > _SETTLE_SECONDS:
+            is_too_long = now - began > self.settle_seconds
+            if now - grew > patience or is_too_long:
                 # A buffer that fills for so long will be filled by the loop as well.
-                self._hopeless_waits += _HOPELESS_WAITS if now - began > _SETTLE_SECONDS else 1
+                self._hopeless_waits += _HOPELESS_WAITS if is_too_long else 1
                 return now - began
             time.sleep(min(max((now - began) / 4, 0.00005), _POLL_SECONDS))
             now = time.monotonic()

@@ -68,6 +68,14 @@ def worker_environment(
     environment = {name: value for name, value in base.items() if not name.startswith(measuring)}
     environment = _UNLESS_CHOSEN | environment
     environment["PYTHONUNBUFFERED"] = "1"  # a crash must not lose the last lines
+    return with_exact_heap(environment, overrides, python)
+
+
+def with_exact_heap(
+    base: Mapping[str, str], overrides: Mapping[str, str], python: str
+) -> dict[str, str]:
+    """With the settings under which malloc's counter shows every live byte, and no other."""
+    environment = dict(base)
     if not _is_free_threaded(python):  # which starts with no allocator but its own
         environment["PYTHONMALLOC"] = "malloc"  # so that the heap counts Python's objects
     environment |= overrides

@@ -138,6 +138,26 @@ class Ceilings:
         )
 
 
+class CountLimits:
+    """For each count of the tree, the value at which the system will refuse one more."""
+
+    def __init__(self, tree: ProcessTree) -> None:
+        self.by_signal: dict[str, float] = {}
+        self._tree = tree
+        self._highest = 0.0
+
+    def note(self, values: Mapping[str, float]) -> None:
+        """A program may change its limits, so they are read again at each new high of a count."""
+        total, tree = sum(values.get(name, 0) for name in ("fds", "threads")), self._tree
+        if total <= self._highest or not tree.descriptors:
+            return
+        self._highest = total
+        tasks = min(free_tasks(), _soft_limit(tree.root, "RLIMIT_NPROC") - values["threads"])
+        files = min(_soft_limit(each, "RLIMIT_NOFILE") - n for each, n in tree.descriptors.items())
+        left = {"fds": files, "threads": tasks, "children": tasks}
+        self.by_signal |= {n: values[n] + room for n, room in left.items() if room < math.inf}
+
+
 def _free_shared_memory() -> float:
     with contextlib.suppress(OSError):
         return shutil.disk_usage("/dev/shm").free

@@ -22,6 +22,16 @@ from leakcheck.worker.messages import PASSED, Beginning, BlockBudget, Ending, Pa
 _OWN_SIGNALS = ("collected", *(name for name, row in signals.TABLE.items() if not row.is_optional))
 
 
+def replies_that_let_go() -> Handlers:
+    """Replies that measure nothing, and let the caller's loop or block end."""
+    handlers = Handlers()
+    handlers.add(messages.PAUSE, lambda _: None)
+    handlers.add(messages.SAMPLE, lambda _: messages.STOP)
+    handlers.add(messages.BLOCK, lambda _: 0)
+    handlers.add(messages.BLOCK_END, lambda _: messages.PASSED)
+    return handlers
+
+
 class Monitor:
     def __init__(
         self,

@@ -13,7 +13,8 @@ from leakcheck.supervisor.sampler import Sampler
 def record(result: Result, sampler: Sampler, judgement: Judgement) -> None:
     buffers = Buffers(Evidence(sampler.samples, sampler.budget))
     result.forecast = forecast.of_level(buffers, judgement)
-    forecast.add_limit(result, sampler.budget.settings.memory or limits.total_memory())
+    memory = sampler.budget.settings.memory or limits.total_memory()
+    forecast.add_limit(result, memory, sampler.count_limits.by_signal)
     result.holders = forecast.growing_holders(buffers, judgement)
     if sampler.stages:
         result.footprint = stage_sizes(sampler.stages).to_dict()

@@ -3,228 +3,275 @@
 import contextlib
 import json
 import math
+import signal
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from leakcheck.analysis.timeline import FIRST_INTERVAL
+from leakcheck.analysis import timeline
 from leakcheck.protocol import Channel, ChannelClosedError, Progress, ProtocolError
 from leakcheck.result import Result
 from leakcheck.settings import Settings
-from leakcheck.supervisor import watching
+from leakcheck.supervisor import limits, script_loops
 from leakcheck.supervisor.guard import HangError, RunawayError, TaskFloodError
-from leakcheck.supervisor.launchers import no_folder, worker_environment
+from leakcheck.supervisor.launchers import no_folder, with_exact_heap
 from leakcheck.supervisor.listener import Listener, readable
+from leakcheck.supervisor.monitor import replies_that_let_go
 from leakcheck.supervisor.policy import Policy
+from leakcheck.supervisor.relay import Relay, relaying
 from leakcheck.supervisor.script_monitor import NO_LOOP, ScriptMonitor, why_no_verdict
 from leakcheck.supervisor.tree import ProcessTree
-from leakcheck.supervisor.watching import Ending, Terms, Watched, Watcher
+from leakcheck.supervisor.watching import Ending, Terms, Watched
 from leakcheck.worker import boot
 from leakcheck.worker.findings import Found
-from leakcheck.worker.script.messages import SCRIPT_LOOP, Program, ProgramStart
+from leakcheck.worker.script.messages import Program, ProgramStart
 
-_STOP_SECONDS = 10.0  # for the step under way to end, and again for `finally` blocks to run
 _LONGEST_SILENCE = 90.0  # seconds between two words on a loop, for a search or for compiling
 _RESTING_POLL_SECONDS = 0.1  # between measurements, so that a long job hardly notices us
-_LAST_STEP_ROOM = 1.05  # times max_memory, for the step under way and for `finally` blocks
-_LEAST_JOB_GROWTH = 32e6  # the RSS of healthy threaded pipelines wanders by less
-# A worker is given these for the sake of tests. A program must behave as it always does.
-_LEFT_ALONE = ("PYTHONHASHSEED", "PYTHONUNBUFFERED")
+_LAST_STEP_ROOM = 1.05  # times max_memory, for the step that is under way when that is reached
+_MACHINE_SHARE = 0.95  # of what was free; then the kernel would soon kill a process of its choice
+_LEAST_IN_LOOPS = 1 / 10  # of a program's time; with less, its work is done elsewhere
 
 
 @dataclass(frozen=True)
 class Ran(Watched):
     findings: Found | None  # of the search for the holder
     files: list[str]  # the user's own that it ran
+    may_be_preparation: bool  # nothing that was seen says that the judged loop is the main work
 
 
-def run_program(
+@contextlib.contextmanager
+def running(
     name: str,
     python: str,
     environment: dict[str, str],
     program: Program,
     terms: Terms,
     policy: Policy,
-    on_poll: Callable[[ScriptMonitor], None],
-) -> Ran:
+) -> Iterator["Supervision"]:
     """LaunchError if there is no room for its files, and OSError if Python cannot be started."""
-    ours = worker_environment(environment, {}, python)
-    ours = {k: v for k, v in ours.items() if k not in _LEFT_ALONE} | {
-        k: environment[k] for k in _LEFT_ALONE if k in environment
-    }
+    if not program["to_end"]:  # they cost time and memory, which a whole job may not have
+        environment = with_exact_heap(environment, {}, python)
     with contextlib.ExitStack() as stack:
-        signals = stack.enter_context(watching.noting_signals())
         listener = stack.enter_context(contextlib.closing(Listener()))
         try:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="leakcheck-")))
-            shared = str(folder / "progress")
+            shared, request = str(folder / "progress"), folder / "start.json"
             progress = stack.enter_context(contextlib.closing(Progress(shared)))
             start = ProgramStart(**program, endpoint=listener.endpoint, progress=shared)
-            (folder / "start.json").write_text(json.dumps(start), encoding="utf-8")
+            request.write_text(json.dumps(start), encoding="utf-8")
         except OSError as error:
             raise no_folder(tempfile.tempdir or "any temporary folder", error) from None
-        command = [python, boot.__file__, "script", str(folder / "start.json")]
-        process = stack.enter_context(subprocess.Popen(command, env=ours, close_fds=False))
+        relay = stack.enter_context(relaying([python, boot.__file__, "witness", str(request)]))
+        command = [python, boot.__file__, "script", str(request)]
+        process = subprocess.Popen(command, env=environment, close_fds=False)
+        stack.callback(_wait, process, relay)
         tree = ProcessTree(process.pid, folder=str(folder))
-        supervision = _Supervision(name, process, tree, listener, progress, program, terms, policy)
-        stack.callback(supervision.close)
-        return supervision.follow(signals, on_poll)
+        monitor = ScriptMonitor(name, _settings(program, terms), tree, progress, 1, policy)
+        monitor.to_end = program["to_end"]
+        supervision = Supervision(name, process, relay, listener, monitor, progress, terms)
+        stack.callback(supervision.hang_up)
+        yield supervision
 
 
-class _Supervision:
+def _settings(program: Program, terms: Terms) -> Settings:
+    return Settings(
+        max_slope=terms.max_slope,
+        max_seconds=None if program["to_end"] else terms.max_seconds,
+        seconds_option=None if program["to_end"] else "--max-seconds",
+        max_memory=terms.max_memory,
+        memory=terms.memory,
+        timeout=math.inf,
+    )
+
+
+def _wait(process: "subprocess.Popen[bytes]", relay: Relay) -> None:
+    """Also after a fault of ours, when the program goes on unobserved."""
+    while process.poll() is None:
+        relay.pass_on(process)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_RESTING_POLL_SECONDS)
+
+
+class Supervision:
+    """Call `poll` until the program has exited. It has its verdict once there is an `ending`."""
+
     def __init__(
         self,
         name: str,
         process: "subprocess.Popen[bytes]",
-        tree: ProcessTree,
+        relay: Relay,
         listener: Listener,
+        monitor: ScriptMonitor,
         progress: Progress,
-        program: Program,
         terms: Terms,
-        policy: Policy,
     ) -> None:
-        self._name, self._process, self._listener, self._terms = name, process, listener, terms
-        self._tree, self._cells = tree, progress.cells
-        self._watcher = Watcher(self._tree)
-        settings = Settings(
-            max_slope=terms.max_slope,
-            max_seconds=None if program["to_end"] else terms.max_seconds,
-            max_memory=terms.max_memory,
-            memory=terms.memory,
-            timeout=math.inf,
-        )
-        self._monitor = ScriptMonitor(name, settings, self._tree, progress, 1, policy)
-        self._monitor.to_end, self._monitor.ceiling = program["to_end"], terms.max_memory
-        self._monitor.guard.restart()
+        self.monitor = monitor
+        self.ending: Ending | None = None
+        self._name, self._process, self._relay, self._terms = name, process, relay, terms
+        self._listener, self._cells = listener, progress.cells
+        self._tree, self._watcher = monitor.guard.tree, monitor.watcher
+        self._machine = _MACHINE_SHARE * limits.free_memory()
         self._channel: Channel | None = None
-        self._is_connected = True
-        self._loop_began: float | None = None
+        self._is_connected, self._was_interrupted = True, False
+        self._result: Result | None = None
+        self._seconds = 0.0  # until the ending
         self._heard = 0.0  # when the program last told of a loop
-        self._patience = 0.0
         self._imports, self._imported = 0, 0.0  # their count, and when it last rose
+        monitor.guard.restart()
 
-    def follow(self, signals: list[int], on_poll: Callable[[ScriptMonitor], None]) -> Ran:
-        monitor, watcher = self._monitor, self._watcher
-        ending = None
-        while ending is None:
-            ending = self._poll() or self._reason_to_end(signals)
-            on_poll(monitor)
-        seconds = watcher.seconds
-        if ending is Ending.OUT_OF_MEMORY:
-            monitor.stop_runaway()
-        if ending is not Ending.EXITED:
-            self._stop()
-        monitor.conclude()
-        result = self._result(ending, seconds)
-        findings = monitor.findings if result.loop else None
-        return Ran(result, ending, self._process.wait(), seconds, findings, monitor.files)
+    def poll(self) -> bool:
+        """False once the program has exited."""
+        has_exited = self._process.poll() is not None
+        self._relay.pass_on(self._process)
+        self.monitor.may_stop = not (self._relay.was_interrupted or self._result)
+        self._observe()
+        while has_exited and self._channel and self._is_connected and self._serve(0):
+            pass  # its last words
+        if self.ending is None and (ending := self._reason_to_end(has_exited)):
+            self._end(ending)
+        if self._watcher.rss >= self._machine and self.ending is Ending.OUT_OF_MEMORY:
+            self._tree.kill()
+        return not has_exited
 
-    def close(self) -> None:
+    def outcome(self) -> Ran:
+        """With no `status` for as long as the program runs."""
+        assert self._result is not None and self.ending is not None
+        ended, status = self.monitor.ended, None if self._was_interrupted else self._process.poll()
+        findings = self.monitor.findings if self._result.loop else None
+        files = ended["files"] if ended else []
+        loop = script_loops.deciding(self.monitor.loops)
+        is_unsure = bool(loop and loop.found["is_followed"] and (loop.may_grow or not loop.ended))
+        return Ran(self._result, self.ending, status, self._seconds, findings, files, is_unsure)
+
+    def awaited(self) -> str:
+        """What a program that has its verdict is still doing."""
+        ended = self.monitor.ended
+        if not (self.monitor.has_stopped or self._was_interrupted):
+            return "the program, which is not in its loop and so is not stopped"
+        if ended is None:
+            return "the program's `finally` blocks and handlers"
+        if ended["threads"]:
+            return f"the program's threads ({', '.join(ended['threads'])})"
+        return "the program's exit handlers and child processes"
+
+    def hang_up(self) -> None:
+        self._listener.close()
         if self._channel:
             self._channel.close()
-        if self._process.poll() is None and not self._monitor.to_end:
-            self._tree.kill()
 
-    def _poll(self) -> Ending | None:
-        monitor = self._monitor
-        is_measuring = monitor.order in ("measure", "search")
+    def _observe(self) -> None:
+        monitor = self.monitor
+        is_measuring = monitor.order in ("measure", "search") and not self.ending
+        wait = _RESTING_POLL_SECONDS if monitor.loops else timeline.FIRST_INTERVAL
         try:
-            wait = _RESTING_POLL_SECONDS if monitor.loop else FIRST_INTERVAL
             self._serve(monitor.guard.poll_seconds if is_measuring else wait)
             if is_measuring:
                 monitor.guard.poll()
-            self._watcher.poll(self._terms.max_memory, looks_for_imports=monitor.loop is None)
         except RunawayError:
-            return Ending.OUT_OF_MEMORY
+            self._stop_for(Ending.OUT_OF_MEMORY)
         except TaskFloodError:
-            return None if monitor.to_end else Ending.JUDGED
+            if not monitor.to_end:
+                self._stop_for(Ending.JUDGED)
         except HangError:
             pass  # a program may take as long as it likes
-        return None
+        self._watcher.poll(self._terms.max_memory, looks_for_imports=not monitor.loop)
 
-    def _serve(self, seconds: float) -> None:
+    def _serve(self, seconds: float) -> bool:
         source = self._channel or self._listener
         if not readable([source] if self._is_connected else [], seconds):
-            return
+            return False
         if self._channel is None:
             self._channel = self._listener.accept(0)
-            return
+            return True
         try:
             message = self._channel.receive()
-            self._monitor.handlers.serve(self._channel, message)
+            try:
+                self.monitor.handlers.serve(self._channel, message)
+            except RunawayError:
+                replies_that_let_go().serve(self._channel, message)
+                raise
         except (ChannelClosedError, ProtocolError):
             self._is_connected = False  # it has exited, or has become another program
-            self._monitor.conclude()
-            return
-        if self._monitor.loop:
+            self.monitor.conclude()
+        if self.monitor.loop:
             self._heard = self._watcher.seconds
-        if message.kind == SCRIPT_LOOP.name:
-            self._loop_began, self._patience = self._heard, _LONGEST_SILENCE
+        return True
 
-    def _reason_to_end(self, signals: list[int]) -> Ending | None:
-        monitor, watcher, terms = self._monitor, self._watcher, self._terms
-        if signals:
-            return Ending.INTERRUPTED
-        if monitor.order == "stop":
-            return Ending.JUDGED
-        if self._process.poll() is not None:
-            return Ending.EXITED
+    def _stop_for(self, reason: Ending) -> None:
+        """At the head of its loop, when it next comes there."""
+        monitor = self.monitor
+        if monitor.stop_for is None and self.ending is None:
+            if reason is Ending.OUT_OF_MEMORY:
+                monitor.stop_runaway()
+            monitor.stop_for = reason
+            monitor.guard.interrupt()
+
+    def _reason_to_end(self, has_exited: bool) -> Ending | None:
+        monitor, watcher, terms = self.monitor, self._watcher, self._terms
+        if monitor.has_stopped:
+            return monitor.stop_for
+        if has_exited:
+            return Ending.INTERRUPTED if self._relay.was_interrupted else Ending.EXITED
         if watcher.rss >= terms.max_memory:
-            return Ending.OUT_OF_MEMORY
+            self._stop_for(Ending.OUT_OF_MEMORY)
+            if not monitor.loop or watcher.rss >= _LAST_STEP_ROOM * terms.max_memory:
+                return self._interrupt(Ending.OUT_OF_MEMORY)
         if monitor.to_end:
-            is_late = watcher.seconds >= (terms.max_seconds or math.inf)
-        else:  # with no loop in sight, it is judged from outside
-            importer = self._cells[Progress.IMPORTER]  # first, since its end moves `begun`
-            is_importing = importer and psutil.pid_exists(importer)
-            if self._loop_began is None and monitor.guard.begun != self._imports:
-                self._imports, self._imported = monitor.guard.begun, watcher.seconds
-            quiet = watcher.seconds - max(self._heard, self._started)
-            patience = Settings.timeout if is_importing else self._patience
-            is_late = quiet >= max(terms.max_seconds or Settings.timeout, patience)
-        return Ending.OUT_OF_TIME if is_late else None
+            if watcher.seconds < (terms.max_seconds or math.inf):
+                return None
+            self._stop_for(Ending.OUT_OF_TIME)
+            return None if monitor.loop else self._interrupt(Ending.OUT_OF_TIME)
+        if not self._has_been_quiet():
+            return None
+        # After its loops a program may be saving, which is not to be cut short.
+        in_loops = sum(loop.seconds for loop in monitor.loops)
+        is_elsewhere = in_loops < _LEAST_IN_LOOPS * watcher.seconds
+        return self._interrupt(Ending.OUT_OF_TIME) if is_elsewhere else Ending.EXITED
+
+    def _has_been_quiet(self) -> bool:
+        """Whether no loop has been in sight for so long that it is judged from outside."""
+        monitor, watcher = self.monitor, self._watcher
+        importer = self._cells[Progress.IMPORTER]  # first, since its end moves `begun`
+        is_importing = importer and psutil.pid_exists(importer)
+        if not monitor.loops and monitor.guard.begun != self._imports:
+            self._imports, self._imported = monitor.guard.begun, watcher.seconds
+        patience = Settings.timeout if is_importing else _LONGEST_SILENCE * bool(self._heard)
+        quiet = watcher.seconds - max(self._heard, self._started)
+        return quiet >= max(self._terms.max_seconds or Settings.timeout, patience)
 
     @property
     def _started(self) -> float:
         """When the program was last seen to be starting."""
         return max(self._imported, self._watcher.last_import, self._terms.warmup or 0)
 
-    def _stop(self) -> None:
-        """Between two iterations if it comes to one, and then gives it time to clean up."""
-        monitor, watcher = self._monitor, self._watcher
-        monitor.must_stop = True
-        for is_waiting in (lambda: monitor.loop and monitor.order != "stop", lambda: self._heard):
-            deadline = watcher.seconds + _STOP_SECONDS
-            while is_waiting() and self._process.poll() is None and watcher.seconds < deadline:
-                with contextlib.suppress(RunawayError):
-                    self._serve(FIRST_INTERVAL)
-                if self._tree.rss() >= _LAST_STEP_ROOM * self._terms.max_memory:
-                    self._tree.kill()
-                    return
-        watching.stop(self._process, self._tree, gently=True)
+    def _interrupt(self, reason: Ending) -> Ending:
+        """As Ctrl-C would, for a program that has no loop's head to be stopped at."""
+        if not self._relay.was_interrupted:
+            self._was_interrupted = True
+            is_ignored = signal.getsignal(signal.SIGINT) == signal.SIG_IGN  # in a background job
+            self._tree.send(signal.SIGTERM if is_ignored else signal.SIGINT)
+        return reason
 
-    def _result(self, ending: Ending, seconds: float) -> Result:
-        monitor, terms = self._monitor, self._terms
+    def _end(self, ending: Ending) -> None:
+        monitor, watcher, terms = self.monitor, self._watcher, self._terms
+        monitor.conclude()
         result = monitor.result()
-        if result.loop is None:
+        in_loops = sum(loop.seconds for loop in monitor.loops)
+        is_brief = in_loops < _LEAST_IN_LOOPS * timeline.working_seconds(
+            watcher.readings, watcher.last_import
+        )
+        if not monitor.loops or (is_brief and not any(each.measurements for each in monitor.loops)):
             if ending is Ending.OUT_OF_TIME and not monitor.to_end:
                 terms = replace(terms, warmup=self._started)
-            outside = self._watcher.result(self._name, terms, ending)
-            outside.notes.insert(0, NO_LOOP)
-            return replace(outside, environment=result.environment)
-        if result.verdict is None:
+            outside = watcher.result(self._name, terms, ending)
+            outside.notes.insert(0, ": ".join(filter(None, [NO_LOOP, monitor.blindness])))
+            result = replace(outside, environment=result.environment)
+        elif result.verdict is None:
             result.notes = [why_no_verdict(result)]
-        is_calm = result.verdict in ("flat", "bounded", "inconclusive")
-        is_mostly_unmeasured = seconds - (self._loop_began or 0) > 4 * (result.seconds or 0)
-        if monitor.to_end and is_calm and is_mostly_unmeasured:
-            # What is kept once an hour falls between the measurements.
-            whole = self._watcher.result(
-                self._name, replace(terms, warmup=self._loop_began), ending
-            )
-            if whole.verdict == "leak" and (whole.peak or 0) > _LEAST_JOB_GROWTH:
-                whole.notes.insert(0, f"{result.loop} was level while it was measured")
-                return replace(whole, environment=result.environment)
-        return result
+        result.stopped = ending.value if monitor.has_stopped or self._was_interrupted else None
+        self.ending, self._result, self._seconds = ending, result, watcher.seconds

@@ -25,6 +25,7 @@ class Sampler:
         self.waiting_seconds = 0.0
         self.collected: list[float] = []
         self.stages: list[Stage] = []  # of the loop's tf.data pipeline, if they were asked for
+        self.count_limits = limits.CountLimits(guard.tree)
         self._guard = guard
         self._workers = workers
         self._core_waits = CoreWaits(guard.tree)
@@ -109,6 +110,10 @@ class Sampler:
         if holdings := _holdings(message):
             self.procedure.add_last_survey(holdings)
 
+    def forget_epochs(self) -> None:
+        """The ends so far were those of a loop inside the true epoch."""
+        self.samples[:] = [replace(sample, epochs=0, epoch_end=False) for sample in self.samples]
+
     def conclude(self) -> None:
         """Judge the samples so far, since the loop has gone without a last one."""
         if self.samples and self.judgement is None:
@@ -149,6 +154,7 @@ class Sampler:
         else:
             self._begin(values)
         self._guard.ceilings = self._ceilings.at(values)
+        self.count_limits.note(values)
         is_in_ram = "device" in message["counters"] and not message["has_accelerator"]
         mirrors = ("device",) * (is_in_ram and "heap" in self.budget.settings.signals)
         self.procedure.budget = replace(self.budget, ceilings=self._guard.ceilings, mirrors=mirrors)
@@ -171,7 +177,7 @@ class Sampler:
         stated = self.budget.epochs
         if not stated.is_period:
             stated = Epochs(told["may_end"], told["length"] or None)
-        epochs = replace(stated, dataset_ends=told["dataset_ends"])
+        epochs = replace(stated, has_outer=told["has_outer"], dataset_ends=told["dataset_ends"])
         self.procedure.budget = replace(self.budget, epochs=epochs)
 
     def _begin(self, values: dict[str, float]) -> None:

@@ -1,126 +1,125 @@
 """What is known of each loop of a program, and which loop's verdict is the program's."""
 
 import math
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from leakcheck import verdicts
+from leakcheck.analysis.timeline import Reading
 from leakcheck.result import Result
-from leakcheck.units import format_size
+from leakcheck.units import format_seconds, format_size
 from leakcheck.worker.findings import Found
-from leakcheck.worker.script.messages import FoundLoop, Headway
+from leakcheck.worker.script.messages import FoundLoop
 
-_RECENT_REPORTS = 30  # three seconds' worth: the first steps, which trace and compile, drop out
-_LONGEST_LOADING = 600.0  # seconds; a loop that takes longer is the job itself
-_WORTH_WAITING = 30.0  # seconds, for a healthy loop to end so that the next is judged too
 _LEAST_RECHECK = 1 / 8  # of a leak's iterations; a shorter calm may lie between two of its lumps
 _SAME_RATE = 0.25  # a short measurement of one leak is off by less
-_SURPRISING_BYTES = 32e6  # the RSS of healthy threaded pipelines wanders by less
+# Loading and leaking look alike, so a loop that grew and ended is weighed against the other work by
+# time. It is a leak if it outweighs that work, and a small part of the program if that is double.
+_SMALL_PART = 2.0
+_WEIGHT_WITH_EPOCHS = 2.0  # training goes over its data again and again, and loading once
+_WEIGHT_OF_EARLIER_WORK = 1 / 4  # preparing may well take longer than a short trial of training
 
 
-@dataclass
+@dataclass(eq=False)
 class ScriptLoop:
     found: FoundLoop
-    seconds: float = 0.0
+    began: float  # its present or last stretch, by the record's clock
+    ended: float | None = None  # None while it is followed
+    seconds: float = 0.0  # in all its stretches
+    repeats: bool = False  # it has epochs
+    epoch_loop: str | None = None
     result: Result | None = None
+    measurements: int = 0  # that ran for as long as the analysis wished
+    is_settled: bool = False  # the last one did
+    measured: Reading | None = None  # the highest readings in the later half of the last
+    calm_since: Reading | None = None  # the same of the first that foretold no growth
     findings: Found | None = None  # of the search for the holder
-    is_settled: bool = False  # its last measurement ran for as long as the analysis wished
     wants_search: bool = False
-    measured_at: tuple[float, float] = (0.0, 0.0)  # `seconds` and RSS, as that measurement ended
-    _recent: deque[tuple[float, float | None, float]] = field(
-        default_factory=lambda: deque(maxlen=_RECENT_REPORTS)
-    )
+    wants_longer_search: bool = False
 
     @property
     def fails(self) -> bool:
         return self.result is not None and self.result.verdict in verdicts.FAILING
 
     @property
-    def is_loading(self) -> bool:
-        return self.found["prepares"] and self.seconds < _LONGEST_LOADING
+    def may_grow(self) -> bool:
+        return self.fails or (self.result is not None and self.result.verdict == "inconclusive")
 
     @property
-    def seconds_left(self) -> float | None:
-        """None if the loop may end at any time."""
-        if self.found["is_endless"]:
-            return math.inf
-        (before, earlier, _), (now, done, _) = self._recent[0], self._recent[-1]
-        if earlier is None or done is None:
-            return None
-        return (1 - done) * (now - before) / (done - earlier) if done > earlier else math.inf
+    def weight(self) -> float:
+        return self.seconds * (_WEIGHT_WITH_EPOCHS if self.repeats else 1)
 
-    def seconds_to(self, ceiling: float) -> float:
-        (before, _, earlier), (now, _, rss) = self._recent[0], self._recent[-1]
-        return (ceiling - rss) * (now - before) / (rss - earlier) if rss > earlier else math.inf
+    @property
+    def foretold(self) -> dict[str, float]:
+        """The further bytes of each signal that its last pass has accounted for."""
+        result = self.result
+        level = (result and result.forecast and result.forecast["level"]) or 0.0
+        is_fragmenting = result is not None and result.verdict == "fragmentation"
+        return {"heap": level, "rss": math.inf if is_fragmenting else level}
 
-    def note(self, headway: Headway, rss: float) -> None:
-        self.seconds = headway["seconds"]
-        self._recent.append((self.seconds, headway["done"], rss))
-
-    def record(self, result: Result, is_whole: bool) -> None:
+    def record(self, result: Result, is_whole: bool, top: Reading) -> None:
         """It replaces an earlier measurement, unless it was cut short and saw too little."""
         self.is_settled = is_whole
-        self.measured_at = self.seconds, self._recent[-1][2]
+        self.measurements += is_whole
         before = self.result
         if before and before.verdict and not (result.verdict and is_whole):
             has_levelled = self.fails and result.verdict in ("flat", "bounded")
             share = _LEAST_RECHECK if has_levelled else 1
             least = max(share * (before.iterations or 0), 2 * (before.epoch_length or 0))
-            if result.verdict is None or (result.iterations or 0) < least:
+            shows_a_leak = result.verdict == "leak" and not self.fails
+            if result.verdict is None or ((result.iterations or 0) < least and not shows_a_leak):
                 return
         if self.fails and result.verdict == "flat":
             result.verdict = "bounded"  # it did grow, before this measurement began
         is_explained = self.fails and self.findings is not None
         if is_explained and before and is_whole:  # at another rate, it was something else that grew
             is_explained = math.isclose(before.slope or 0, result.slope or 0, rel_tol=_SAME_RATE)
+        was_calm = self.calm_since and not (self.may_grow or any(self.foretold.values()))
         self.result, self.wants_search = result, result.verdict == "leak" and not is_explained
+        self.measured, self.calm_since = top, self.calm_since if was_calm else top
 
-    def is_decisive(self) -> bool:
-        """Whether there is no reason to wait for another loop."""
-        if self.found["is_last"] or (self.fails and not self.is_loading):
-            return True
-        left = self.seconds_left
-        if self.found["prepares"]:
-            return not self.is_loading
-        return (self.seconds if left is None else left) > _WORTH_WAITING
 
-    def is_surprising(self) -> bool:
-        """Whether memory has since done something else than the last measurement foretold."""
-        result, (then, rss) = self.result, self.measured_at
-        if result is None or result.verdict is None:
-            return True
-        grown, since = self._recent[-1][2] - rss, self.seconds - then
-        if since < (result.seconds or 0):  # so measuring takes half of the time at most
-            return False
-        if not self.fails:
-            return grown > _SURPRISING_BYTES
-        foretold = (result.slope or 0) * (result.iterations or 0) / (result.seconds or 1) * since
-        return foretold > _SURPRISING_BYTES and grown < foretold / 2
+def outweighed(loop: ScriptLoop, loops: Sequence[ScriptLoop]) -> float:
+    """The program's level work as a multiple of this loop's. 0 for one that has not ended."""
+    if loop.ended is None or loop.found["is_named"]:
+        return 0.0
+    level = (each for each in loops if each is not loop and not each.fails)
+    others = sum(
+        each.weight * (1 if each.began > loop.began else _WEIGHT_OF_EARLIER_WORK) for each in level
+    )
+    return others / max(loop.weight, math.ulp(1))
+
+
+def in_the_way(loops: Sequence[ScriptLoop]) -> list[ScriptLoop]:
+    """The loops that stand in the way of a pass."""
+    return [loop for loop in loops if loop.may_grow and outweighed(loop, loops) < _SMALL_PART]
 
 
 def deciding(loops: Sequence[ScriptLoop]) -> ScriptLoop | None:
-    """A leak in any loop that works, or else the loop that took longest."""
-    judged = [loop for loop in loops if loop.result and loop.result.verdict]
-    return max(
-        judged or loops,
-        key=lambda loop: (not loop.is_loading, loop.fails, loop.seconds),
-        default=None,
-    )
+    """The named loop, a loop that grew and is no small part, or else the one that took longest."""
+    if named := [loop for loop in loops if loop.found["is_named"]]:
+        return named[0]
+    if growing := in_the_way(loops):
+        return max(growing, key=lambda each: (each.fails, -outweighed(each, loops), each.weight))
+    level = (loop for loop in loops if not loop.may_grow)
+    return max(level, key=lambda each: each.weight, default=None)
 
 
-def program_result(loops: Sequence[ScriptLoop], has_run_out: bool) -> Result | None:
-    """`has_run_out` says that memory did, and then loading is no excuse."""
+def program_result(loops: Sequence[ScriptLoop]) -> Result | None:
     chosen = deciding(loops)
     if chosen is None or chosen.result is None:
         return None
-    result = replace(chosen.result, loop=chosen.found["title"], notes=list(chosen.result.notes))
-    if chosen.is_loading and chosen.fails and not has_run_out:
-        result.verdict, result.notes = "inconclusive", []
+    result = replace(chosen.result, notes=list(chosen.result.notes))
+    if chosen.fails and outweighed(chosen, loops) >= 1:
+        result = replace(result, verdict="inconclusive", forecast=None)
+        result.notes = [
+            f"it grew until it ended after {format_seconds(chosen.seconds)}, and level work took "
+            "about as long, so it may leak or only load data"
+        ]
     for loop in loops:
-        if loop.is_loading and loop.fails and loop.result and result.verdict != "leak":
+        if loop is not chosen and loop.fails and loop.result and result.verdict != "leak":
             result.notes.append(
-                f"{loop.found['title']} grew by {format_size(loop.result.slope or 0)} an "
-                "iteration, and was taken to be loading data; `leakcheck run --loop` judges it"
+                f"{loop.found['title']} grew by {format_size(loop.result.peak or 0)}, but ended "
+                f"after {format_seconds(loop.seconds)}, a small part of the program's work"
             )
     return result

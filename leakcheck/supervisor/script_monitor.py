@@ -1,38 +1,45 @@
 """A monitor that can also follow an unchanged program, through any number of its loops.
 
 The program cannot be run again, and may end at any time. So each loop is measured, searched for
-the holder if it leaks, and measured again, in whatever order fits the time that it has left.
+the holder as soon as it seems to leak, and measured again whenever the record calls for that.
 """
 
 import math
+from dataclasses import replace
 
 from leakcheck import verdicts
+from leakcheck.analysis import thresholds as th
+from leakcheck.analysis import timeline
 from leakcheck.analysis.decide import judge
 from leakcheck.protocol import Progress, ScenarioError
-from leakcheck.result import Result
+from leakcheck.result import Result, step_seconds
 from leakcheck.settings import Settings
-from leakcheck.supervisor import script_loops
+from leakcheck.supervisor import script_loops, script_record
 from leakcheck.supervisor.monitor import Monitor
 from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.script_loops import ScriptLoop
 from leakcheck.supervisor.tree import ProcessTree
+from leakcheck.supervisor.watching import Ending, Terms, Watcher
+from leakcheck.worker import messages as scenario_messages
 from leakcheck.worker.findings import Found
-from leakcheck.worker.messages import Beginning, Ending, Packages
+from leakcheck.worker.messages import Beginning, Packages
 from leakcheck.worker.script import messages
-from leakcheck.worker.script.messages import FoundLoop, Headway, Order
+from leakcheck.worker.script.messages import Ended, FoundLoop, Headway, LeftLoop, Order, Searched
 
 _SEARCH_SECONDS = 2.0  # tracing slows a step down, and a few dozen steps show what they keep
-_LONGEST_SEARCH = 20.0  # seconds, to cover a leak that comes in lumps or once an epoch
-_SEARCH_SHARE = 0.4  # of the time left; tracing takes time and memory of its own
-_FIRST_LOOK = 1.5  # seconds; then a loop that may end at any time is searched, if it grows
+_LONGEST_SEARCH = th.LONGEST_SECONDS / th.PASS_EPOCHS  # the longest epoch that can be judged
+_FIRST_LOOK = 1.5  # seconds; from then on a loop that seems to leak is searched, as it may end
 _DENSE_SECONDS = 8.0  # until then the analysis, which plans for a whole budget, samples rarely
 _DENSE_SAMPLES = 16  # in the time so far
-_PRESSING_SECONDS = 60.0  # of memory left: time for one more measurement and its search
+_SETTLE_SECONDS = 1.0  # for other threads before a sample, which keeps a pause under 2 s
 _ONE_LOOP = "a test can have only one loop or script; give the second a test of its own"
+_AFTER_THE_LOOPS = FoundLoop(
+    title="the work after the last loop", seconds=0, is_followed=False, is_named=False
+)
 
 NO_LOOP = (
-    "no loop was found that runs for long enough: it must be in the main thread, and take a "
-    "second or more"
+    "no loop was found that runs for long enough: it must be a `for` or `while` in the main "
+    "thread, and take a second or more"
 )
 
 
@@ -49,173 +56,251 @@ class ScriptMonitor(Monitor):
         policy: Policy,
     ) -> None:
         super().__init__(name, settings, tree, progress, workers, policy)
+        self.watcher = Watcher(tree)  # keeps the record
         self.is_script = False
         self.to_end = False  # follow the whole job, and never stop it at a verdict
-        self.must_stop = False  # order the program to stop when it next reports
-        self.ceiling: float | None = None  # the tree's RSS at which the program is stopped
+        self.may_stop = True  # no longer, once a signal has asked the program to end
+        self.stop_for: Ending | None = None  # a reason to stop it, when it next reports
+        self.has_stopped = False
         self.loop: ScriptLoop | None = None  # the one that is followed now
-        self.files: list[str] = []  # the user's own that the program ran
+        self.loops: list[ScriptLoop] = []
         self.order: str | None = None  # the last that was given
-        self._loops: dict[str, ScriptLoop] = {}
+        self.ended: Ended | None = None  # once the program's own code has returned
+        self.blindness: str | None = None  # why loops are no longer seen
         self._cells = progress.cells
-        self._has_run_out = False
+        self._reported = 0.0  # by the record's clock
         self._looked_at = 0  # how many samples there were at the last early look
-        self.handlers.add(messages.SCRIPT, self._begin_script)
-        self.handlers.add(messages.SCRIPT_LOOP, self._follow)
-        self.handlers.add(messages.SCRIPT_PROGRESS, self._progress)
-        self.handlers.add(messages.SCRIPT_FINDINGS, self._note_findings)
-        self.handlers.add(messages.SCRIPT_END, self._end_script)
+        add = self.handlers.add
+        add(messages.SCRIPT, self._begin_script)
+        add(messages.SCRIPT_LOOP, self._follow)
+        add(messages.SCRIPT_LEFT, self._leave)
+        add(messages.SCRIPT_PROGRESS, self._progress)
+        add(messages.SCRIPT_NEW_EPOCHS, lambda _: self._loop_sampler().forget_epochs())
+        add(messages.SCRIPT_FINDINGS, self._note_findings)
+        add(messages.SCRIPT_STOPPED, self._note_stop)
+        add(messages.SCRIPT_BLIND, self._note_blindness)
+        add(messages.SCRIPT_END, self._end_script)
 
     @property
     def findings(self) -> Found | None:
         """What the search found in the loop that decides."""
-        loop = script_loops.deciding(list(self._loops.values()))
+        loop = script_loops.deciding(self.loops)
         return loop.findings if loop and loop.fails else None
 
     def conclude(self) -> None:
-        """The program has gone without a word, so judge the samples that there are."""
-        self._end_measuring()
+        """Judge the samples that there are, since no more will come."""
+        sampler, loop = self.sampler, self.loop
+        if loop and sampler and sampler.samples and not self._runaway:
+            is_whole = sampler.judgement is not None and self.order != "conclude"
+            sampler.conclude()
+            result = replace(super().result(), loop=loop.found["title"], epoch_loop=loop.epoch_loop)
+            self.watcher.poll(0, looks_for_imports=False)
+            loop.record(
+                result, is_whole, script_record.highest_of_measurement(self.watcher, result)
+            )
+        if not self._runaway:
+            self.sampler, self.guard.ceilings = None, {}
 
     def stop_runaway(self) -> None:
-        self._has_run_out = True
-        if not (self.is_script and self.loop and self.loop.fails):
+        if self.loop and self.loop.fails:
+            self.conclude()
+        else:
             super().stop_runaway()
+        self.stop_for = Ending.OUT_OF_MEMORY
 
     def result(self) -> Result:
         current = super().result()
         if not self.is_script:
             return current
-        loops = list(self._loops.values())
-        result = script_loops.program_result(loops, self._has_run_out)
+        result = script_loops.program_result(self._judged_loops())
         if result is None or current.verdict in verdicts.FAILING:
-            current.loop = self.loop.found["title"] if self.loop else None
-            return current
-        result.environment, result.known_leak = current.environment, current.known_leak
-        return result
+            last = self.loop or script_loops.deciding(self.loops)
+            result = replace(current, loop=last.found["title"] if last else None)
+        if self.blindness:
+            result.notes.append(f"no loop was followed after this: {self.blindness}")
+        stopped = self.stop_for.value if self.stop_for and self.has_stopped else None
+        return replace(
+            result, environment=current.environment, known_leak=current.known_leak, stopped=stopped
+        )
 
-    def ending(self) -> Ending:
+    def ending(self) -> scenario_messages.Ending:
         ending = super().ending()
         result = self.result()
         if self.is_script and result.verdict is None:
             ending["failure"] = why_no_verdict(result)
         return ending
 
+    def _judged_loops(self) -> list[ScriptLoop]:
+        """Each held against the record, and then the work that followed them, if that matters."""
+        watcher, settings = self.watcher, self._settings
+        loops = [
+            replace(loop, result=script_record.held_against(watcher, loop, settings.memory))
+            for loop in self.loops
+        ]
+        if self.loop or not loops:
+            return loops
+        since = max(loop.ended or 0 for loop in loops)
+        terms = Terms(settings.max_slope, None, math.inf, since, settings.memory)
+        rest = watcher.result(self._name, terms, Ending.EXITED)
+        seconds = timeline.working_seconds(watcher.readings, since)
+        if rest.verdict == "leak" or (rest.verdict and seconds > sum(e.seconds for e in loops)):
+            rest.notes.insert(0, f"no loop was in sight after {loops[-1].found['title']}")
+            loops.append(ScriptLoop(_AFTER_THE_LOOPS, since, since + seconds, seconds, result=rest))
+        return loops
+
     def _begin_script(self, packages: Packages) -> None:
         if self.is_script or self.sampler:
             raise ScenarioError(_ONE_LOOP)
-        self.is_script = True
+        self.is_script, self.guard.settle_seconds = True, _SETTLE_SECONDS
+        self._settings = replace(self._settings, is_script=True)
         self.set_up(packages)
 
     def _follow(self, found: FoundLoop) -> None:
-        self._end_measuring()
-        self.loop, self.order = self._loops.setdefault(found["title"], ScriptLoop(found)), None
+        self._reported = began = self.watcher.seconds - found["seconds"]
+        known = (each for each in self.loops if each.found["title"] == found["title"])
+        self.loop, self.order = next(known, None) or ScriptLoop(found, began), None
+        self.loop.began, self.loop.ended, self.loop.is_settled = began, None, False
+        self.loops = [*(each for each in self.loops if each is not self.loop), self.loop]
         self.guard.restart()
 
+    def _leave(self, left: LeftLoop) -> None:
+        if self.loop is None or self.has_stopped:
+            return
+        self.conclude()
+        self.loop.ended = self.watcher.seconds - left["idle_seconds"]
+        self.loop.seconds += self.loop.ended - self._reported
+        if left["is_part_of_a_step"]:
+            self.loops.remove(self.loop)
+        self.loop, self.order, self.watcher.heap = None, None, None
+
     def _progress(self, headway: Headway) -> Order:
-        assert self.loop is not None
-        order = self._direct(self.loop, headway)
+        loop, watcher = self.loop, self.watcher
+        assert loop is not None
+        self.guard.made_progress()
+        watcher.heap, loop.epoch_loop = headway["heap"], headway["epoch_loop"]
+        watcher.poll(math.inf, looks_for_imports=False)
+        before, self._reported = self._reported, watcher.seconds
+        loop.seconds += self._reported - before
+        loop.repeats |= headway["repeats"]
+        order = self._direct(loop)
         self.order = order["do"] or self.order
         return order
 
-    def _note_findings(self, found: Found) -> None:
-        assert self.loop is not None
-        self.loop.findings, self.loop.wants_search = found, False
+    def _note_findings(self, searched: Searched) -> None:
+        if self.loop:
+            self.loop.findings, self.loop.wants_search = searched["found"], False
+            self.loop.wants_longer_search = not searched["is_enough"]
         self.guard.restart()
 
-    def _end_script(self, ended: messages.Ended) -> None:
-        self._end_measuring()
-        self.files, self.loop, self.order = ended["files"], None, None
-        self.set_up(ended["environment"])
+    def _note_stop(self, _: None) -> None:
+        self.has_stopped = True
+        self.stop_for = self.stop_for or Ending.JUDGED
+
+    def _note_blindness(self, reason: str) -> None:
+        self.blindness = reason
+        self._leave(LeftLoop(idle_seconds=0, is_part_of_a_step=False))
+
+    def _end_script(self, ended: Ended) -> None:
+        self.ended = ended
+        self._note_packages(ended["environment"])
 
     def _loop(self, message: Beginning) -> bool:
         if self.is_script and self.order != "measure":
             raise ScenarioError(_ONE_LOOP)
         return super()._loop(message)
 
-    def _direct(self, loop: ScriptLoop, headway: Headway) -> Order:
-        guard = self.guard
-        guard.made_progress()
-        loop.note(headway, guard.tree.rss())
-        self.ceiling = self.ceiling or guard.trail[0][1] + guard.max_memory
-        to_ceiling = loop.seconds_to(self.ceiling)
-        left = min(math.inf if loop.seconds_left is None else loop.seconds_left, to_ceiling)
-        earlier = [each for each in self._loops.values() if each is not loop]
-        is_decided = any(each.fails and not each.is_loading for each in earlier)
-        is_unwanted = any(each.found["is_named"] for each in earlier)
-        if self.must_stop or ((is_decided or is_unwanted) and not self.to_end):
-            self._end_measuring()
+    def _direct(self, loop: ScriptLoop) -> Order:
+        if self.stop_for and self.may_stop:
+            self.conclude()
             return _order("stop")
-        if is_unwanted:
-            return _order("rest")
         if self.order == "measure" and not (self.sampler and self.sampler.judgement):
-            return _order("conclude" if self._must_search_now(loop, left) else None)
-        if self.order in ("measure", "conclude"):
-            self._end_measuring()
-            loop.is_settled |= left == to_ceiling < _PRESSING_SECONDS and loop.fails
-        if loop.wants_search and not (self.to_end and loop.is_loading and to_ceiling > left):
-            return _search(loop, left)
-        is_pressed = to_ceiling < _PRESSING_SECONDS and not loop.fails
-        if not loop.is_settled or (self.to_end and (is_pressed or loop.is_surprising())):
+            return _order("conclude" if self._seems_to_leak(loop) else None)
+        self.conclude()
+        is_wanted = loop.found["is_named"] or not any(e.found["is_named"] for e in self.loops)
+        if loop.wants_search:
+            return self._search(loop, is_last=False)
+        if is_wanted and (not loop.is_settled or self._is_due_again(loop)):
             self._cells[Progress.BEGUN] = self._looked_at = 0
-            return _order("measure")
-        return _order("stop" if loop.is_decisive() and not self.to_end else "rest")
+            return _order("measure") | {"seconds": self._longest_seconds / th.PASS_EPOCHS}
+        if self.to_end or not (self.may_stop and self._is_decided(loop)):
+            return _order("rest")
+        if loop.fails and loop.wants_longer_search:
+            return self._search(loop, is_last=True)
+        return _order("stop")
 
-    def _must_search_now(self, loop: ScriptLoop, left: float) -> bool:
-        """Whether it seems to leak, and there may be no time to find the holder later."""
+    @property
+    def _longest_seconds(self) -> float:
+        return self._settings.max_seconds or th.LONGEST_SECONDS
+
+    def _is_due_again(self, loop: ScriptLoop) -> bool:
+        """A whole job is measured ever more seldom, so that a long one hardly notices."""
+        if self.to_end and loop.result and loop.measured:
+            rest = (loop.result.seconds or 0) * (2 ** (loop.measurements - 1) - 1)
+            is_time = self.watcher.seconds >= loop.measured.seconds + rest
+        else:
+            is_time = loop.seconds < self._longest_seconds
+        return is_time and script_record.is_surprising(self.watcher, loop)
+
+    def _is_decided(self, loop: ScriptLoop) -> bool:
+        """Whether this is the program's main work. Nothing else may be stopped: it may be a save.
+
+        A loop that grows may only load data, and one that is level may only prepare it. So where
+        more code follows, each is given time to end.
+        """
+        others = [each for each in self.loops if each is not loop and each.ended]
+        if loop.found["is_named"] or not (loop.found["is_followed"] or others):
+            return True
+        if loop.seconds < max((each.seconds for each in others), default=0):
+            return False
+        if loop.fails:
+            is_followed = loop.found["is_followed"]
+            return loop.seconds >= (
+                self._longest_seconds if is_followed else self._settings.seconds
+            )
+        is_named = any(each.found["is_named"] for each in others)
+        is_clear = is_named or all(each is loop for each in script_loops.in_the_way(self.loops))
+        return is_clear and loop.seconds >= self._settings.seconds
+
+    def _seems_to_leak(self, loop: ScriptLoop) -> bool:
+        """Whether to search now. The loop may end at any time, and take the holder with it."""
         sampler = self.sampler
         if sampler is None or not sampler.samples:
             return False
-        elapsed = sampler.elapsed
-        is_ending = left <= min(elapsed / 2, _LONGEST_SEARCH)
-        if (elapsed < _DENSE_SECONDS or is_ending) and (
-            elapsed - sampler.samples[-1].elapsed >= elapsed / _DENSE_SAMPLES
-        ):
+        elapsed, samples = sampler.elapsed, sampler.samples
+        if elapsed < _DENSE_SECONDS and elapsed - samples[-1].elapsed >= elapsed / _DENSE_SAMPLES:
             self.guard.interrupt()
-        may_end = (
-            loop.seconds_left is None
-            and (loop.is_settled or not loop.result)
-            and _FIRST_LOOK <= elapsed < _DENSE_SECONDS
-        )
         is_explained = loop.fails and loop.findings is not None
-        if is_explained or len(sampler.samples) == self._looked_at or not (is_ending or may_end):
+        is_early = _FIRST_LOOK <= elapsed < self._settings.seconds
+        if is_explained or not is_early or len(samples) == self._looked_at:
             return False
-        self._looked_at = len(sampler.samples)
-        return judge(sampler.samples, sampler.budget).verdict == "leak"
+        self._looked_at = len(samples)
+        return judge(samples, sampler.budget).verdict == "leak"
 
-    def _end_measuring(self) -> None:
-        sampler, loop = self.sampler, self.loop
-        if loop and sampler and sampler.samples and not self._runaway:
-            is_whole = sampler.judgement is not None and self.order != "conclude"
-            sampler.conclude()
-            loop.record(super().result(), is_whole)
-            self.sampler, self.guard.ceilings = None, {}
+    def _search(self, loop: ScriptLoop, is_last: bool) -> Order:
+        result = loop.result
+        assert result is not None
+        epoch, slope = round(result.period or result.epoch_length or 0), result.slope or 0
+        if not result.epoch_growth and epoch * step_seconds(result) > _SEARCH_SECONDS:
+            epoch = 0  # the steps themselves leak, and there is no need to wait for an epoch's end
+        is_short = 4 * epoch * step_seconds(result) < _LONGEST_SEARCH
+        theirs = result.signals["child_heap"]["slope"] if "child_heap" in result.signals else 0
+        self.guard.resume()
+        return Order(
+            do="search",
+            seconds=_SEARCH_SECONDS,
+            turns=epoch * (2 if is_short else 1),
+            longest=2 * _LONGEST_SEARCH,
+            is_last=is_last,
+            slope=slope,
+            in_children=(theirs or 0) > slope / 2 > 0,
+        )
 
 
 def why_no_verdict(result: Result) -> str:
     if result.loop is None:
-        return NO_LOOP
+        return "; ".join([NO_LOOP, *result.notes])
     return f"{result.loop} was too short to judge, with {result.iterations or 0:,} iterations"
 
 
 def _order(do: str | None) -> Order:
-    return Order(do=do, seconds=0, turns=0, longest=0, slope=0, in_children=False)
-
-
-def _search(loop: ScriptLoop, left: float) -> Order:
-    assert loop.result is not None
-    longest = min(_LONGEST_SEARCH, _SEARCH_SHARE * left)
-    result = loop.result
-    pace = (result.seconds or 0) / (result.iterations or 1)
-    epoch = round(result.period or result.epoch_length or 0)
-    if not result.epoch_growth and epoch * pace > _SEARCH_SECONDS:
-        epoch = 0  # the steps themselves leak, and there is no need to wait for an epoch's end
-    seconds, slope = min(_SEARCH_SECONDS, longest), result.slope or 0
-    theirs = result.signals["child_heap"]["slope"] if "child_heap" in result.signals else 0
-    return Order(
-        do="search",
-        seconds=seconds,
-        turns=2 * epoch,
-        longest=longest,
-        slope=slope,
-        in_children=(theirs or 0) > slope / 2 > 0,
-    )
+    return Order(do=do, seconds=0, turns=0, longest=0, is_last=False, slope=0, in_children=False)

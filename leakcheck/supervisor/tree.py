@@ -133,6 +133,11 @@ class ProcessTree:
         status = proc.status(self.root.pid)
         return status.high_water or 0, status.files
 
+    def send(self, number: int) -> None:
+        for process in [self.root, *self._descendants.now()]:
+            with _may_be_gone():
+                process.terminate() if sys.platform == "win32" else process.send_signal(number)
+
     def kill(self) -> None:
         for process in [self.root, *self._descendants.now()]:
             with _may_be_gone():

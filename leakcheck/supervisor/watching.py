@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import psutil
 
@@ -22,6 +22,7 @@ from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.units import Rate
 from leakcheck.worker import proc
 
+ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 _GRACE_SECONDS = 3.0  # for a stopped command to remove its files, before it is killed
 _MOST_SAMPLES = 150  # of each signal in a result, as in a scenario's
 _LIBRARY = re.compile(rb"/[^/\n]+\.so(?:\.[\d.]+)?$", re.MULTILINE)
@@ -38,11 +39,13 @@ _FILLING = "a buffer that is still filling looks the same: if it may be one, wat
 
 
 class Ending(enum.Enum):
-    EXITED = enum.auto()
-    JUDGED = enum.auto()
-    OUT_OF_TIME = enum.auto()
-    OUT_OF_MEMORY = enum.auto()
-    INTERRUPTED = enum.auto()
+    """Each value is a result's `stopped`."""
+
+    EXITED = None
+    JUDGED = "verdict"
+    OUT_OF_TIME = "max_seconds"
+    OUT_OF_MEMORY = "max_memory"
+    INTERRUPTED = "signal"
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Terms:
 class Watched:
     result: Result
     ending: Ending
-    status: int | None  # negative for a signal, and None if the process is not our child
+    status: int | None  # negative for a signal, and None if it is not known or we ended it
     seconds: float
 
 
@@ -70,7 +73,8 @@ class Watcher:
     def __init__(self, tree: ProcessTree) -> None:
         self.rss = 0.0
         self.last_import = 0.0  # when a native library was last loaded
-        self._tree = tree
+        self.heap: float | None = None  # as the program last told it
+        self._tree, self._count_limits = tree, limits.CountLimits(tree)
         self._timeline = Timeline()
         self._start, self._due = time.monotonic(), 0.0
         self._libraries: set[bytes] = set()
@@ -78,6 +82,10 @@ class Watcher:
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._start
+
+    @property
+    def readings(self) -> list[Reading]:
+        return self._timeline.readings
 
     def poll(self, ceiling: float, looks_for_imports: bool = True) -> None:
         seconds, self.rss = self.seconds, self._tree.rss()
@@ -88,18 +96,28 @@ class Watcher:
             self._libraries |= new
             self.last_import = seconds
         values, activity = self._tree.read(), _activity(processes)
+        values |= {} if self.heap is None else {"heap": self.heap}
         if not _has_exited(self._tree.root):  # or it was read half gone
+            self._count_limits.note(values)
             self._timeline.add(Reading(seconds, values, len(self._libraries), activity))
         self._due = seconds + self._timeline.interval
 
     def result(self, name: str, terms: Terms, ending: Ending) -> Result:
-        readings, limit, warmup = self._timeline.readings, _limit_by_time(terms), terms.warmup
+        """From outside, and so without the heap, which is told only while a loop is followed."""
+        limit, warmup = _limit_by_time(terms), terms.warmup
+        readings = [
+            replace(each, values={n: v for n, v in each.values.items() if n != "heap"})
+            for each in self.readings
+        ]
         if ending is Ending.OUT_OF_MEMORY:
             finding = timeline.judge_at_ceiling(readings, limit, warmup)
         else:
             finding = timeline.judge_readings(readings, limit, warmup, ending is Ending.EXITED)
+        return self.as_result(name, finding, terms.memory)
+
+    def as_result(self, name: str, finding: Finding, memory: float | None) -> Result:
         result = _as_result(name, finding)
-        forecast.add_limit(result, terms.memory or limits.total_memory())
+        forecast.add_limit(result, memory or limits.total_memory(), self._count_limits.by_signal)
         return result
 
 
@@ -113,9 +131,9 @@ def watch_command(name: str, command: Sequence[str], terms: Terms) -> Watched:
             seconds = watcher.seconds
         finally:
             if ending is not Ending.EXITED:
-                stop(process, tree, gently=ending is not Ending.OUT_OF_MEMORY)
-    result = watcher.result(name, terms, ending)
-    return Watched(result, ending, process.returncode, seconds)
+                _stop(process, tree, gently=ending is not Ending.OUT_OF_MEMORY)
+    result = replace(watcher.result(name, terms, ending), stopped=ending.value)
+    return Watched(result, ending, process.returncode if ending is Ending.EXITED else None, seconds)
 
 
 def watch_process(pid: int, terms: Terms) -> Watched:
@@ -214,13 +232,13 @@ def _as_result(name: str, finding: Finding) -> Result:
 
 
 @contextlib.contextmanager
-def noting_signals() -> Iterator[list[int]]:
+def noting_signals(names: Sequence[str] = ENDING_SIGNALS) -> Iterator[list[int]]:
     """Ctrl-C is how an endless script is ended, so it must lead to a verdict."""
     noted: list[int] = []
     before = {
         number: signal.signal(number, lambda received, _: noted.append(received))
         for number in signal.Signals
-        if number.name in ("SIGINT", "SIGTERM", "SIGHUP")  # Windows has no SIGHUP
+        if number.name in names  # Windows has few of them
         and signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
     if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
@@ -232,11 +250,9 @@ def noting_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def stop(process: "subprocess.Popen[bytes]", tree: ProcessTree, gently: bool) -> None:
+def _stop(process: "subprocess.Popen[bytes]", tree: ProcessTree, gently: bool) -> None:
     if gently:
-        for each in [tree.root, *tree.descendants()]:
-            with contextlib.suppress(psutil.Error):
-                each.terminate()
+        tree.send(signal.SIGTERM)
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
     tree.kill()

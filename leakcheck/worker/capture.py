@@ -126,7 +126,8 @@ class _FirstReports(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.enter_context(_one_warning_a_line())
+        if "_pytest" in sys.modules:  # only pytest keeps them, and a program's are its own
+            self.enter_context(_one_warning_a_line())
         self.enter_context(_one_exception_a_kind(sys, "unraisablehook"))
         self.enter_context(_one_exception_a_kind(threading, "excepthook"))
 

@@ -5,7 +5,6 @@ import sys
 from typing import Callable, Dict
 
 from leakcheck.worker import freezing, listing
-from leakcheck.worker.buffers import by_type
 from leakcheck.worker.heap import Heap
 
 _WORTH_FREEZING = 2000  # objects; fewer are scanned in a tenth of a millisecond
@@ -17,9 +16,8 @@ clear_type_cache = getattr(sys, "_clear_internal_caches", None) or sys._clear_ty
 
 
 class Collector:
-    def __init__(self, heap: Heap, collects: bool) -> None:
+    def __init__(self, heap: Heap) -> None:
         self._heap = heap
-        self._collects = collects
         self._reads = 0
         self._found_garbage = False
         self._ours = 0  # bytes of the heap
@@ -28,7 +26,7 @@ class Collector:
         self._reads += 1
         weigh = self._found_garbage and self._reads % _WEIGH_EVERY == 0 and not self._heap.blindness
         before = self._heap.live_bytes() if weigh else 0
-        if self._collects:
+        if listing.is_collector_on():
             self._found_garbage = gc.collect() > 0 and not may_freeze
             if may_freeze:
                 self._freeze()
@@ -44,22 +42,21 @@ class Collector:
         """Later readings do not count what this work of ours keeps. Call it right after one."""
         before = 0 if self._heap.blindness else self._heap.live_bytes()
         work()
-        if self._collects:
-            gc.collect()
+        listing.collect()
         clear_type_cache()
         if before:
             self._ours += min(max(self._heap.live_bytes() - before, 0), _MOST_OURS)
 
     def _freeze(self) -> None:
         """Later collections then skip what set-up and the first step's tracing made."""
-        if hasattr(gc, "freeze") and listing.count() > _WORTH_FREEZING:
-            by_type.freeze()
+        if listing.count() > _WORTH_FREEZING:
+            freezing.freeze()
 
     def thaw(self) -> int:
         """Collect the frozen objects too, from now on. Returns the bytes that this frees."""
-        if not (self._collects and hasattr(gc, "unfreeze")):
+        if not (listing.is_collector_on() and freezing.is_ours()):
             return 0
-        by_type.freeze()  # notes the holders while there are few objects to search
+        freezing.freeze()  # notes the holders while there are few objects to search
         before = self._heap.live_bytes()
         freezing.thaw(everything=True)
         gc.collect()

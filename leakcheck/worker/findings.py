@@ -149,6 +149,7 @@ class Found(TypedDict, total=False):
     warmup: int  # the iterations that it had time for
     error: Trouble
     finished: bool
+    collects: bool  # whether the collector was on, so that garbage was not counted
     counts: List[Count]
     dataset: bool
     objects: Objects

@@ -17,6 +17,7 @@ _LOSES_BYTES_SINCE = (2, 14)  # the first TensorFlow that loses some at each end
 class Input:
     def __init__(self) -> None:
         self.may_end = False
+        self.has_outer = False  # a loop around the epochs has not turned yet
         self.length = 0  # of an epoch, if it is known
         self.datasets = 0  # tf.data datasets that come to their end in each epoch
         self._is_first = True
@@ -41,7 +42,12 @@ class Input:
 
     def describe(self) -> InputFacts:
         dataset_ends = self.datasets if self.datasets and _tensorflow_loses_bytes() else 0
-        return {"may_end": self.may_end, "length": self.length, "dataset_ends": dataset_ends}
+        return InputFacts(
+            may_end=self.may_end,
+            has_outer=self.has_outer,
+            length=self.length,
+            dataset_ends=dataset_ends,
+        )
 
 
 def _is_endless(iterable: Any) -> bool:

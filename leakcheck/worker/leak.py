@@ -1,7 +1,6 @@
 """The `leak` object that a scenario is handed."""
 
 import contextlib
-import gc
 import operator
 import os
 import sys
@@ -10,7 +9,7 @@ from typing import Any, Callable, ContextManager, Dict, Generator, Iterator, Opt
 
 from leakcheck import LeakError
 from leakcheck.protocol import Channel, Progress, ScenarioError
-from leakcheck.worker import messages, packages
+from leakcheck.worker import listing, messages, packages
 from leakcheck.worker.capture import FORKED_CAPTURE
 from leakcheck.worker.heap import Heap
 from leakcheck.worker.loop import Loop, Steps
@@ -124,8 +123,7 @@ class Leak:
         @contextlib.contextmanager
         def measured() -> Iterator[None]:
             __tracebackhide__ = True
-            if gc.isenabled():
-                gc.collect()
+            listing.collect()
             self._heap.trim()
             number = self._channel.ask(messages.BLOCK, budget)
             try:

@@ -48,6 +48,16 @@ def everything() -> List[Any]:
     return found
 
 
+def is_collector_on() -> bool:
+    """False if the program has switched it off. It then keeps its garbage, and so must we."""
+    return gc.isenabled() and gc.get_threshold()[0] > 0
+
+
+def collect() -> int:
+    """`gc.collect`, if the program would ever collect by itself."""
+    return gc.collect() if is_collector_on() else 0
+
+
 @contextlib.contextmanager
 def collector_off() -> Iterator[None]:
     """A collection may run Python code: finalizers, and a callback of JAX's."""

@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import gc
 import time
 from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter, process_time
 from typing import Any, Callable, Dict, Generator, Iterable, Iterator, List, Optional, Tuple
 
 from leakcheck.protocol import Channel, Progress, ScenarioError
-from leakcheck.worker import frameworks, freezing, lost_iterators, messages
+from leakcheck.worker import frameworks, freezing, listing, lost_iterators, messages
 from leakcheck.worker.buffers.holding import Holding
 from leakcheck.worker.buffers.survey import Surveyor
 from leakcheck.worker.capture import BoundedCapture
@@ -39,10 +38,10 @@ class Loop:
         self._heap = heap
         self._tracked = tracked
         self._collect = collect
-        self._collector = Collector(heap, collect)
+        self._collector = Collector(heap)
         self._readings = Readings(heap)
         self._reads = range(0)  # the iterations after which to take one
-        self._surveyor = Surveyor(collect)
+        self._surveyor = Surveyor()
         self._pid = getpid()
         self._pause_at = 0
         self._pause_at_epoch_end = 0  # at the first end of an epoch from this iteration on
@@ -105,18 +104,13 @@ class Loop:
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
-        was_enabled = gc.isenabled()
-        with BoundedCapture() as self._capture:
-            gc.collect()
+        with BoundedCapture() as self._capture, contextlib.ExitStack() as stack:
+            listing.collect()
             self._heap.trim()
             if not self._collect:
-                gc.disable()
+                stack.enter_context(listing.collector_off())
             self._resumed = perf_counter()
-            try:
-                yield
-            finally:
-                if was_enabled:
-                    gc.enable()
+            yield
 
     def _sample(self, done: int, epoch_end: bool = False) -> bool:
         """Let the supervisor take a sample, or only take a reading. False once it has a verdict."""
@@ -189,7 +183,7 @@ class Loop:
             holdings=self._survey(),
         )
         orders = self._channel.ask(messages.SAMPLE, sampled)
-        self._has_just_thawed = orders["thaws"] and self._collect
+        self._has_just_thawed = orders["thaws"] and listing.is_collector_on()
         if orders["thaws"]:
             orders = self._channel.ask(messages.THAWED, self._collector.thaw())
         return orders
@@ -233,9 +227,10 @@ class Steps:
         is_due = self._done >= loop._pause_at or loop._cells[_INTERRUPT]
         return self._go_on(not is_due or loop._sample(self._done))
 
-    def end_epoch(self) -> bool:
+    def end_epoch(self, again: bool = False) -> bool:
+        """With `again`, even if there has been no step since the last."""
         __tracebackhide__ = True
-        if not self._going or self._done == self._epoch_began:
+        if not self._going or (self._done == self._epoch_began and not (again and self._done)):
             return self._going
         self._epoch_began, self.loop.input.may_end = self._done, True
         return self._go_on(self.loop._end_epoch(self._done))

@@ -102,6 +102,7 @@ class InputFacts(TypedDict):
     """What the loop's iterable tells of its epochs."""
 
     may_end: bool
+    has_outer: bool
     length: int  # 0 if it is not known
     dataset_ends: int
 

@@ -11,7 +11,8 @@ from collections import deque
 from typing import Any, Callable, Deque, Dict, Iterator, List, NamedTuple, Optional, Set, Tuple
 
 import leakcheck
-from leakcheck.worker.kinds import attributes, library, type_name
+from leakcheck.worker import frames
+from leakcheck.worker.kinds import attributes, library, module_of, type_name
 
 _MOST_OBJECTS = 20_000  # takes about 50 ms; what a loop fills is a few steps from its names
 _MOST_PARTS = 1024  # of one object, such as a buffer for each of a thousand classes
@@ -24,7 +25,6 @@ _FIXTURES = os.path.join(_OURS, "_fixtures")  # the suite, as the wheel ships it
 _CLOSED = ("_pytest", "pluggy", "leakcheck", "tensorflow", "logging")  # vast, and never the holder
 _LEAVES = frozenset(map(id, (str, bytes, int, float, bool, type(None), types.CodeType)))
 _PLAIN = ("builtins", "collections")
-_HAS_FAST_LOCALS = 1  # CO_OPTIMIZED
 
 
 class Step(NamedTuple):
@@ -33,45 +33,27 @@ class Step(NamedTuple):
     place: int  # the same for whatever object is found in the same way
 
 
-def _is_users(path: Any) -> bool:
+def is_users_file(path: Any) -> bool:
     if type(path) is not str:
         return False
     is_foreign = path.startswith((_STANDARD_LIBRARY, _OURS, "<frozen")) or _LIBRARY.search(path)
     return not is_foreign or path.startswith(_FIXTURES)
 
 
-def _variables(frame: types.FrameType) -> List[Tuple[str, Any]]:
-    snapshot, code = frame.f_locals, frame.f_code
-    found = list(snapshot.items())
-    # Before Python 3.13 the frame keeps this copy, which would keep the step's objects alive. It is
-    # left alone if the program has it too, from `locals()`.
-    if (
-        code.co_flags & _HAS_FAST_LOCALS
-        and type(snapshot) is dict
-        and sys.getrefcount(snapshot) <= 3
-    ):
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            snapshot.pop(name, None)
-    return found
-
-
 def _names(namespaces: List[Dict[str, Any]]) -> Iterator[Tuple[str, Any]]:
     """The variables of the user's running functions, and then of the user's modules."""
     namespaces = namespaces[:]
-    for innermost in list(sys._current_frames().values()):
-        frame: Optional[types.FrameType] = innermost
-        while frame:
-            if _is_users(frame.f_code.co_filename):
-                yield from _variables(frame)
-                namespaces.append(frame.f_globals)
-            frame = frame.f_back
+    for frame in frames.of_all_threads():
+        if is_users_file(frame.f_code.co_filename):
+            yield from frames.variables(frame)
+            namespaces.append(frame.f_globals)
     for namespace in {id(each): each for each in namespaces}.values():
         yield from list(namespace.items())
 
 
 def users_namespaces() -> List[Dict[str, Any]]:
     modules = [each for each in list(sys.modules.values()) if type(each) is types.ModuleType]
-    return [each for each in map(vars, modules) if _is_users(each.get("__file__"))]
+    return [each for each in map(vars, modules) if is_users_file(each.get("__file__"))]
 
 
 def walk(namespaces: List[Dict[str, Any]], visit: Callable[[Step], bool]) -> None:
@@ -102,8 +84,7 @@ def walk(namespaces: List[Dict[str, Any]], visit: Callable[[Step], bool]) -> Non
 def _parts(thing: Any, users: Set[Any]) -> List[Any]:
     kind = type(thing)
     if issubclass(kind, type):
-        is_users = vars(type)["__module__"].__get__(thing) in users
-        return gc.get_referents(thing) if is_users else []
+        return gc.get_referents(thing) if module_of(thing) in users else []
     if library(kind) in _CLOSED or issubclass(kind, (types.FrameType, types.ModuleType)):
         return []
     if kind is types.FunctionType:

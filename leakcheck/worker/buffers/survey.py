@@ -6,6 +6,7 @@ import threading
 import weakref
 from typing import Any, Callable, Dict, Iterable, Iterator, List, Optional, Set, Tuple
 
+from leakcheck.worker import listing
 from leakcheck.worker.buffers import arrays, by_type, elements, sampling, search, tf_data
 from leakcheck.worker.buffers.containers import CONTAINERS, Container, Contents
 from leakcheck.worker.buffers.holding import Holding, identity
@@ -27,8 +28,7 @@ Passing = Tuple[Found, int]  # and how many items it may come to keep for good
 
 
 class Surveyor:
-    def __init__(self, collects: bool = True) -> None:
-        self._collects = collects
+    def __init__(self) -> None:
         self._container, self._array = ByType(CONTAINERS), ByType(arrays.ARRAYS)
         self._names: Dict[int, str] = {}  # the way to a holder may change, but its name must not
         self._namespaces: List[Dict[str, Any]] = []
@@ -50,7 +50,7 @@ class Surveyor:
 
     def _containers_and_arrays(self, sought: List[Any], iteration: int) -> List[Holding]:
         passing, found, holdings = self._find_named(sought, iteration)
-        scales = Scales(frees_cycles=self._collects)
+        scales = Scales(frees_cycles=listing.is_collector_on())
         first = list(_weigh_passing(passing, scales))
         for name, container, thing in found:
             # Another thread may change it meanwhile, or a new release may keep it otherwise.

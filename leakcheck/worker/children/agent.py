@@ -1,23 +1,22 @@
 """A thread in a child process that sleeps until it is asked about that process."""
 
-import _thread
 import contextlib
 import functools
 import gc
 import importlib
 import os
-import signal
 import sys
 from os import getpid  # bound now, because scenarios mock it
 from socket import AddressFamily
-from typing import Any, Dict, Optional
+from typing import Any, Dict, Optional, Tuple
 
 from leakcheck.protocol import Channel, Handlers, Socket
-from leakcheck.worker import holes, proc
+from leakcheck.worker import holes, listing, proc
 from leakcheck.worker.children import calls
 from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.findings import Found
 from leakcheck.worker.heap import Heap
+from leakcheck.worker.quiet_threads import start_quiet_thread
 
 _SWITCH_SECONDS = 0.0001
 _WORTH_COLLECTING = 2048  # bytes of growth; less comes and goes with the task in hand
@@ -44,12 +43,7 @@ def start(is_fork: bool) -> None:
         if _running:
             _running.let_go()
         _running = _Agent(is_fork)
-        # Signals must go on waking the main thread, and a new thread inherits the mask.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, signal.SIGSYS + 1))
-        try:
-            _thread.start_new_thread(_running.serve, ())  # `threading` would list it, and wait
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_quiet_thread(_running.serve)
 
 
 class _Agent:
@@ -110,9 +104,10 @@ class _Agent:
         finally:
             listener.detach()
 
-    def _begin_search(self, main_file: str) -> bool:
+    def _begin_search(self, terms: Tuple[str, float]) -> bool:
+        main_file, seconds = terms
         search = importlib.import_module("leakcheck.worker.probes.search")
-        self._search = search.HolderSearch(main_file, gc.isenabled(), [self])
+        self._search = search.HolderSearch(main_file, [self], seconds=seconds)
         return True
 
     def _finish_search(self, iterations: int) -> Found:
@@ -122,7 +117,7 @@ class _Agent:
 
     def _read(self, _: None) -> calls.Reading:
         clear_type_cache()
-        if gc.isenabled() and not self._heap.blindness:
+        if listing.is_collector_on() and not self._heap.blindness:
             self._drop_garbage()
         now = self._counters()
         own = {name: value - self._at_fork.get(name, 0) for name, value in now.items()}

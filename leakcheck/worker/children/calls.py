@@ -5,7 +5,7 @@ import os
 import select
 import socket
 import struct
-from typing import Any, Dict, NamedTuple, Optional, Sequence, Set
+from typing import Any, Dict, NamedTuple, Optional, Sequence, Set, Tuple
 
 from leakcheck.protocol import (
     Body,
@@ -27,7 +27,7 @@ class Reading(TypedDict):
 
 
 READ = Kind[None, Reading]("read")
-SEARCH = Kind[str, bool]("search")  # with the user's main file
+SEARCH = Kind[Tuple[str, float], bool]("search")  # the user's main file, and a census's seconds
 FINISH_SEARCH = Kind[int, Found]("finish search")  # after so many iterations
 BEGUN = Kind[None, None]("begun")  # comes before an agent's reply
 

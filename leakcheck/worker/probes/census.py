@@ -6,7 +6,6 @@ censuses are compared by path and not by identity, so a buffer that only turns o
 
 import contextlib
 import gc
-import inspect
 import sys
 import time
 import types
@@ -14,6 +13,7 @@ from collections import Counter, deque
 from typing import Any, Deque, Dict, FrozenSet, Iterator, List, Optional, Set, Tuple
 
 from leakcheck.worker import freezing, listing
+from leakcheck.worker.frames import of_all_threads, variables
 from leakcheck.worker.kinds import module_of, quick_id
 from leakcheck.worker.probes.places import Places, is_ours
 from leakcheck.worker.probes.references import LEAVES, Kind, module_namespaces
@@ -21,7 +21,8 @@ from leakcheck.worker.probes.references import LEAVES, Kind, module_namespaces
 _DEEPEST = 14  # further links share one path, or each link of a linked list would have its own
 _DEEPEST_KEY = 2  # beyond this, a dict's keys only multiply paths
 _MOST_OBJECTS = 4_000_000  # takes under 1 GB
-_MOST_ITEMS = 200_000  # of one container. Its last so many stand for all, so a dataset is quick
+# Of one container, for each second that a census has. So many stand for all, so a dataset is quick.
+_ITEMS_A_SECOND = 13_500
 NAMELESS = ""
 ROUNDS = 3  # the user's names, the libraries' names, and what has no name
 # Libraries have 200,000 such attributes, which need no path each.
@@ -55,10 +56,11 @@ class Census:
         self.users_names: Set[str] = set()
         self.rounds, self.is_sampled = 0, False
         self._places, self._deadline = places, time.monotonic() + seconds
+        self._most_items = round(_ITEMS_A_SECOND * seconds)
         self._kinds: Dict[int, Kind] = {}
         self._queue: Deque[Tuple[Any, Path, float]] = deque()
         self._unlabelled: FrozenSet[int] = frozenset()
-        modules, frames = module_namespaces(), list(_running_frames())
+        modules, frames = module_namespaces(), list(of_all_threads())
         namespaces = list(modules.values())
         self._seen = {
             *modules,
@@ -140,7 +142,7 @@ class Census:
             self._queue.append((thing, path, weight))
 
     def _walk_from(self, roots: Iterator[Tuple[str, Any]], are_users: bool = False) -> None:
-        queue, seen, add = self._queue, self._seen, self._add
+        queue, seen, add, most = self._queue, self._seen, self._add, self._most_items
         for name, thing in roots:
             if quick_id(thing) in self._classes:
                 self._classes.remove(quick_id(thing))
@@ -161,9 +163,9 @@ class Census:
             for label, other in named:
                 if quick_id(other) not in seen:
                     add(other, path, label, weight)
-            if len(others) > _MOST_ITEMS:
+            if len(others) > most:
                 self.is_sampled = True
-                weight, others = weight * len(others) / _MOST_ITEMS, others[-_MOST_ITEMS:]
+                weight, others = weight * len(others) / most, others[-most:]
             for other in others:
                 if quick_id(other) not in seen:
                     add(other, path, "", weight)
@@ -178,7 +180,7 @@ def collector_off(everything: bool) -> Iterator[None]:
 
 
 def users_variables(places: Places) -> Iterator[Tuple[str, Any]]:
-    return _names(list(_running_frames()), list(module_namespaces().values()), places, users=True)
+    return _names(list(of_all_threads()), list(module_namespaces().values()), places, users=True)
 
 
 def _is_generator(thing: Any) -> bool:
@@ -189,20 +191,10 @@ def _is_users(namespace: Dict[str, Any], places: Places) -> bool:
     return type(namespace.get("__file__")) is str and places.is_users(namespace["__file__"])
 
 
-def _running_frames() -> Iterator[types.FrameType]:
-    for innermost in sys._current_frames().values():
-        frame: Optional[types.FrameType] = innermost
-        while frame:
-            yield frame
-            frame = frame.f_back
-
-
 def _locals(frame: types.FrameType, prefix: str) -> Iterator[Tuple[str, Any]]:
-    # The body of a class can keep its names in a mapping that the user wrote.
-    if frame.f_code.co_flags & inspect.CO_OPTIMIZED or type(frame.f_locals) is dict:
-        for name, thing in list(frame.f_locals.items()):
-            if type(name) is str and name[:1] != "@":  # pytest's rewritten assertions have those
-                yield prefix + name, thing
+    for name, thing in variables(frame):
+        if type(name) is str and name[:1] != "@":  # pytest's rewritten assertions have those
+            yield prefix + name, thing
 
 
 def _names(

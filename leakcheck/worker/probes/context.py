@@ -2,11 +2,10 @@
 
 import contextlib
 import faulthandler
-import gc
 from typing import Iterator, Optional
 
 from leakcheck.protocol import Channel, ChannelClosedError
-from leakcheck.worker import lost_iterators, messages
+from leakcheck.worker import listing, lost_iterators, messages
 from leakcheck.worker.collector import clear_type_cache
 from leakcheck.worker.findings import Found, Trouble
 from leakcheck.worker.heap import Heap
@@ -48,7 +47,7 @@ class ProbeContext:
 
     def finish(self) -> None:
         """Let the scenario clean up, but do not wait for one that hangs over it."""
-        self.report({"finished": True})
+        self.report({"finished": True, "collects": listing.is_collector_on()})
         lost_iterators.leave_open()
         faulthandler.dump_traceback_later(_WIND_DOWN_SECONDS, exit=True, file=2)
 
@@ -57,6 +56,5 @@ class ProbeContext:
         self.channel.ask(messages.PAUSE, False)
 
     def drop_garbage(self) -> None:
-        if self.plan["collect"]:
-            gc.collect()
+        listing.collect()
         clear_type_cache()

@@ -20,7 +20,7 @@ class ChildSearch:
     def __init__(self, pids: List[int], main_file: str, seconds: float) -> None:
         self._names = {pid: processes.process_name(pid) for pid in pids[:_MOST_SEARCHED]}
         self._seconds = seconds
-        _ask(list(self._names), calls.SEARCH, main_file, seconds)
+        _ask(list(self._names), calls.SEARCH, (main_file, seconds), seconds)
 
     def finish(self, iterations: int) -> Dict[int, Child]:
         """The caller knows each one's share."""
@@ -67,7 +67,7 @@ def heaps(seconds: float) -> Dict[int, int]:
 def _ask(
     pids: List[int], kind: Kind[Body, Reply], body: Body, census_seconds: float
 ) -> Dict[int, Reply]:
-    patience = calls.Patience(_SECONDS_TO_BEGIN, 3 * census_seconds)
+    patience = calls.Patience(_SECONDS_TO_BEGIN, _SECONDS_TO_BEGIN + 3 * census_seconds)
     replies = calls.ask(pids, kind, body, patience)
     answered = {pid: reply for pid, reply in replies.items() if reply is not None}
     if not answered:

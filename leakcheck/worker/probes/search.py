@@ -1,14 +1,16 @@
 """Finds what holds the Python objects that a running loop keeps, and the lines that make them."""
 
-import gc
 import pickle
 import tempfile
 import tracemalloc
 from typing import Iterable, Optional
 
+from leakcheck.worker import listing
 from leakcheck.worker.findings import Found
 from leakcheck.worker.probes import holders, lines
 from leakcheck.worker.probes.places import Places
+
+_MOST_TRACE_BYTES = 4e6  # tracemalloc's own, for some 70,000 blocks, which take 0.4 s to compare
 
 
 class HolderSearch:
@@ -17,29 +19,43 @@ class HolderSearch:
     def __init__(
         self,
         main_file: str,
-        collect: bool = True,
         ignored: Iterable[object] = (),
         everything: bool = True,
+        seconds: float = 15.0,
     ) -> None:
-        """Without `everything` only the user's own names are roots, which is far quicker."""
-        self._places, self._collect = Places(main_file, [self, *ignored]), collect
-        self._drop_garbage()
-        self._baseline = holders.Baseline(self._places, everything)
+        """Without `everything` only the user's own names are roots, which is far quicker.
+
+        Each of its two censuses gives up after `seconds`.
+        """
+        self._places = Places(main_file, [self, *ignored])
+        listing.collect()
+        self._baseline = holders.Baseline(self._places, everything, seconds)
         self._iterations = 0
         self._before: Optional[tracemalloc.Snapshot] = None
-        tracemalloc.start(lines.FRAMES)
+        self._owns_trace = not tracemalloc.is_tracing()  # or else the program reads it too
+        if self._owns_trace:
+            tracemalloc.start(lines.FRAMES)
+        else:
+            self.advance(0)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it has traced as much as it can compare in a short pause."""
+        return self._owns_trace and tracemalloc.get_tracemalloc_memory() > _MOST_TRACE_BYTES
 
     def advance(self, iterations: int) -> None:
         """Lines are counted from here, so that a batch that only replaced another is not."""
         self._iterations += iterations
-        self._drop_garbage()
+        listing.collect()
         self._before = tracemalloc.take_snapshot()
 
     def finish(self, iterations: int) -> Found:
         self._iterations += iterations
-        self._drop_garbage()
-        snapshot = tracemalloc.take_snapshot()
-        tracemalloc.stop()
+        try:
+            listing.collect()
+            snapshot = tracemalloc.take_snapshot()
+        finally:
+            self.abandon()
         with tempfile.TemporaryFile() as traces:  # where its own objects are not counted
             self._places.ignored += (traces,)
             pickle.dump((self._before, snapshot), traces)
@@ -49,8 +65,8 @@ class HolderSearch:
             traces.seek(0)
             before, snapshot = pickle.load(traces)
         found = lines.compare(before, snapshot, iterations, self._places)
-        return {"objects": objects, "lines": found}
+        return {"objects": objects, "lines": found, "collects": listing.is_collector_on()}
 
-    def _drop_garbage(self) -> None:
-        if self._collect:
-            gc.collect()
+    def abandon(self) -> None:
+        if self._owns_trace:
+            tracemalloc.stop()

@@ -15,11 +15,9 @@ from typing import Any, Iterator, List, Sequence
 from leakcheck.protocol import Channel, Progress, ScenarioError
 from leakcheck.worker import children
 from leakcheck.worker.leak import Leak
-from leakcheck.worker.preload import ImportGate
 from leakcheck.worker.script.follower import Follower, Stop
 from leakcheck.worker.script.imports import ImportSign
 from leakcheck.worker.script.messages import ProgramStart
-from leakcheck.worker.script.rewriting import Rewriter
 
 _PR_SET_PDEATHSIG, _PR_SET_THP_DISABLE = 1, 41
 _LOADED_BY_PYTHON = {"abc", "codecs", "encodings", "io", "os", "site", "stat"}  # before any script
@@ -61,13 +59,13 @@ def run_in_scenario(leak: Leak, path: Any, arguments: Sequence[Any]) -> None:
 def _execute(follower: Follower, target: str, is_module: bool, arguments: List[str]) -> None:
     __tracebackhide__ = True
     module = sys.modules["__main__"] = types.ModuleType("__main__")
-    vars(module).update(__builtins__=builtins, __annotations__={})
+    vars(module).update(__builtins__=builtins)
+    if sys.version_info < (3, 14):  # from then on it would hide the annotations that are written
+        vars(module).update(__annotations__={})
     sys.argv = ["-m" if is_module else target, *arguments]
-    package = target.partition(".")[0] if is_module else None
-    rewriter = Rewriter(follower.finder, package, follower.note_import)
     run_as_main = runpy._run_module_as_main  # type: ignore[attr-defined]  # what python calls
     try:
-        with rewriter.installed(_loaded_modules()), contextlib.suppress(Stop):
+        with contextlib.suppress(Stop):
             if is_module:
                 run_as_main(target)
             elif os.path.isdir(target):
@@ -76,16 +74,9 @@ def _execute(follower: Follower, target: str, is_module: bool, arguments: List[s
                 path = os.path.abspath(target)
                 loader = importlib.machinery.SourceFileLoader("__main__", path)
                 vars(module).update(__file__=path, __loader__=loader, __cached__=None)
-                exec(rewriter.compile(loader.get_data(path), path), vars(module))
+                exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
     finally:
         follower.end()
-
-
-def _loaded_modules() -> List[Any]:
-    """With those of the libraries that a launcher has loaded, and hides until they are imported."""
-    gates = [finder for finder in sys.meta_path if isinstance(finder, ImportGate)]
-    hidden = [loaded.modules for gate in gates for loaded in gate._hidden]
-    return [module for modules in (sys.modules, *hidden) for module in list(modules.values())]
 
 
 def _forget_modules_that_hide(folder: str) -> None:

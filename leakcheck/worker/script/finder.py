@@ -1,269 +1,209 @@
-"""Finds the loop that a program spends its time in, from the turns that its loops report."""
+"""Finds a program's loop of steps by what its loops do: which of them last, and how they turn."""
 
-import collections
-import contextlib
-import gc
 import itertools
-import linecache
-import operator
 import os
 import sys
 import threading
-import types
-from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
-from typing import Any, Callable, Dict, Generator, Iterable, List, Optional, Set, Tuple
+from types import FrameType
+from typing import Any, Callable, List, Optional, Set, Tuple
 
-from leakcheck.worker.script.messages import FoundLoop
-from leakcheck.worker.script.reading import STARTS_WORK, Purpose, Work
+from leakcheck.worker import frames
+from leakcheck.worker.script.nest import Nest, passes_on
+from leakcheck.worker.script.sites import Site, Sites, is_importing_a_library
+from leakcheck.worker.script.tracing import IDLE_TRACE, Events, FrameTrace, Pass
 
-# A loop that is over sooner is set-up, and starting to measure costs about as much.
-_LEAST_SECONDS = 0.25
-_LEAST_TURNS = 3  # the first is often all tracing and compiling
-_LONGEST_STEP = 0.5  # seconds; a slower turn with a loop inside it is an epoch
-_IDLE_FACTOR = 2  # a loop that rests for this many times its own time has given way to another
-_LONGEST_SOURCE = 100
+# A pass of a loop is followed once it has had so many turns and seconds: either a few slow turns,
+# of which the first is often all compiling, or more quick ones than a step has layers.
+_ESTABLISHED = ((3, 0.5), (100, 0.05))
+_LEAST_SECONDS = 0.25  # of the outermost loop; starting to measure costs about as much
+_LONG_PASS = 5.0  # seconds; a loop that lasts so long is no part of a step, whatever else it shows
+_FEWEST_STEPS = 10  # of a shorter pass; a loop over a model's heads or a step's parts has fewer
+_QUICKEST_STEP = 50e-6  # seconds, inside another loop; quicker turns go over one step's items
+_MOST_LINES_A_SECOND = 100_000  # tracing more takes a tenth of the time or longer
+_SCRIPT = os.path.dirname(os.path.abspath(__file__))
+_WORKER, _RUNNER = os.path.dirname(_SCRIPT) + os.sep, os.path.join(_SCRIPT, "__init__.py")
 
 
-class Site:
-    """One loop in the source, and how it has run so far."""
+def is_in_our_code(frame: FrameType) -> bool:
+    """Whether the program has called us, as it does for each traced line."""
+    paths = (each.f_code.co_filename for each in frames.outwards(frame))
+    return next((path for path in paths if path.startswith(_WORKER)), _RUNNER) != _RUNNER
 
-    def __init__(
-        self, path: str, line: int, purpose: Purpose, is_feeder: bool, title: Optional[str]
-    ) -> None:
-        self.path, self.line, self.purpose = path, line, purpose
-        # A generator's loop, or a library's iterator, turns once for each turn of its consumer.
-        self.is_feeder = is_feeder
-        self.title = title  # of a library's loop, which is shown at the user's line
-        self.around: List[Site] = []  # outermost first
-        self.iterable: Any = None
-        self.stated_length: Optional[int] = None  # asked for once a pass, since it may be slow
-        self.is_running = False
-        self.turns = self.turn = self.last_length = 0  # in all, in this pass, in the one before
-        self.seconds = self.pace = self.turned = 0.0
 
-    def length(self) -> int:
-        """Of this pass, or 0 if it is not known."""
-        if self.stated_length is None:
-            self.stated_length = 0
-            with contextlib.suppress(Exception):  # a dataset's length is often unknown
-                self.stated_length = self._ask_length()
-        return self.stated_length or self.last_length
-
-    def done(self) -> Optional[float]:
-        """How far the outermost loop around this one has come, if its length can be trusted."""
-        nest = [*self.around, self]
-        may_leave = nest[0].purpose.may_leave and not nest[0].title  # Keras seldom stops early
-        if may_leave or not (nest[0].length() and nest[0].stated_length):
-            return None
-        done, share = 0.0, 1.0
-        for site in itertools.takewhile(Site.length, nest):
-            share /= site.length()
-            done += share * min(site.turn - 1, site.length())
-        return done
-
-    def _ask_length(self) -> int:
-        iterable = self.iterable
-        if isinstance(iterable, enumerate):
-            iterable = next(it for it in gc.get_referents(iterable) if hasattr(it, "__next__"))
-        if hasattr(iterable, "__len__"):
-            return len(iterable)
-        if self.title:
-            return int(iterable.num_batches)  # Keras's iterator over an epoch
-        return self.turn + int(iterable.__length_hint__())
+def _stack_of(frame: FrameType) -> List[FrameType]:
+    """The program's frames, the outermost first, and none inside a library's import."""
+    own = itertools.takewhile(lambda f: f.f_code.co_filename != _RUNNER, frames.outwards(frame))
+    return list(itertools.takewhile(lambda f: not is_importing_a_library(f), reversed(list(own))))
 
 
 class Finder:
-    """Calls `on_choice` when a loop becomes the one to judge, and `on_turn` at each later turn."""
+    """Decides which frames are traced, and which loop is `chosen`.
 
-    forever: Iterable[Any] = iter(tuple, None)
+    `on_change` is told when the choice changes, with the loop that is left, and whether that was
+    only a part of a step.
+    """
 
     def __init__(
         self,
-        on_choice: Callable[[Site], None],
-        on_turn: Callable[[Site], None],
-        on_exit: Callable[[], None],
+        events: Events,
+        on_change: Callable[[Optional[Nest], bool], None],
         named: Optional[Tuple[str, int]],
         warmup: float,
     ) -> None:
-        self.users_files: Set[str] = set()
-        self.chosen: Optional[Site] = None
-        self.is_on = True
-        self._on_choice, self._on_turn, self._on_exit = on_choice, on_turn, on_exit
-        self._named = named
+        self.chosen: Optional[Nest] = None
+        self.thread = threading.get_ident()  # that of the chosen loop
+        self.is_resting = False  # the chosen loop's turns are not needed
+        self._events, self._on_change, self._sites = events, on_change, Sites()
+        self._named = named  # until it has been followed
         self._warm_at = perf_counter() + warmup
-        self._pid, self._thread = getpid(), threading.get_ident()
-        self._sites: List[Site] = []
-        self._running: List[Site] = []
-        self._in_step = False
-        # By a function's name, and then its file.
-        self._work: Dict[str, Dict[str, List[Work]]] = collections.defaultdict(dict)
-        self._iterators: Dict[Any, Tuple[Site, int, Generator[bool, None, None]]] = {}
+        self._inside_steps: Set[Site] = set()
+        self._too_quick: Optional[Pass] = None  # to be traced before it has lasted
+        self._looked = perf_counter()
+        self._await_call = self._note_call  # one object, so that it can be told from a debugger's
 
-    def __reduce__(self) -> Any:
-        """In another process, a pickled function runs its loops unwatched."""
-        idle = {"watch": operator.itemgetter(0), "forever": self.forever}
-        return types.SimpleNamespace, (), idle
+    @property
+    def may_trace(self) -> bool:
+        """False if the program has a trace function of its own, as under a debugger."""
+        return sys.gettrace() in (None, IDLE_TRACE, self._await_call)
 
-    def add(self, site: Site) -> int:
-        self._sites.append(site)
-        return len(self._sites) - 1
-
-    def note_work(self, path: str, function: str, work: Iterable[Work]) -> None:
-        self._work[function].setdefault(path, []).extend(work)
-
-    def names(self, path: str) -> bool:
-        return self._named is not None and os.path.realpath(path) == self._named[0]
-
-    def watch(self, loop: Tuple[Any, int]) -> Any:
-        """What a rewritten loop iterates over. `compress` holds no element, and adds no frame."""
-        iterable, number = loop
-        if self._in_step or self._sites[number].is_running or not self._is_ours_to_watch():
-            return iterable
-        site = self._sites[number]
-        if site.title:
-            site.path, site.line = self._users_line() or (site.path, site.line)
-        return itertools.compress(iterable, self._turns(site, iterable))
-
-    def element(self, iterator: Any, title: str) -> None:
-        """A library's iterator is asked for an element, perhaps by another library's loop."""
-        if self._in_step or not self._is_ours_to_watch():
+    def look(self, frame: FrameType) -> None:
+        """At each tick: traces the frames that have lasted since the one before."""
+        now, nest = perf_counter(), self.chosen
+        if nest and sys.gettrace() and not (self.is_resting or nest.is_idle(now)):
             return
-        caller = sys._getframe(2)
-        key = caller.f_code, caller.f_lineno
-        if key not in self._iterators:
-            path, line = self._users_line() or (caller.f_code.co_filename, caller.f_lineno)
-            site = Site(path, line, Purpose(), True, title)
-            self._iterators[key] = site, 0, self._turns(site, None)
-        site, identity, turns = self._iterators[key]
-        # A DataLoader with persistent workers starts the same iterator again.
-        if identity != id(iterator) or getattr(iterator, "_num_yielded", None) == 0:
-            turns.close()
-            turns = self._turns(site, None)
-            self._iterators[key] = site, id(iterator), turns
-        next(turns, None)
+        stack = _stack_of(frame)
+        for each in stack:
+            self._attach(each)
+        passes = [each for each, _ in passes_on(stack)]
+        if self.chosen and self.chosen.sites[0] not in [each.site for each in passes]:
+            self.drop()
+        if self.thread != threading.main_thread().ident:
+            return  # no tick would come there to switch tracing on again
+        was_traced = sys.gettrace()
+        is_wanted = not self.is_resting if self.chosen else self._is_worth_tracing(passes, now)
+        self._trace(stack if is_wanted else None)
+        if self.chosen and is_wanted and not was_traced:
+            self.chosen.turned = now
+        if was_traced and not is_wanted and sys.version_info < (3, 11):
+            for each in stack:
+                frames.variables(each)  # which drops the copy of them that tracing has left
 
-    def describe(self, site: Site) -> FoundLoop:
-        nest = [*site.around, site]
-        inside = site.path.startswith(os.getcwd() + os.sep)
-        place = f"{os.path.relpath(site.path) if inside else site.path}:{site.line}"
-        source = linecache.getline(site.path, site.line).strip()[:_LONGEST_SOURCE]
-        is_endless = any(each.purpose.is_endless for each in nest)
-        ahead = [] if self._named or is_endless else self._work_ahead()
-        loads = any(each.purpose.loads for each in nest) or any(work.trains for work in ahead)
-        return FoundLoop(
-            title=f"{site.title or 'the loop'} at {place}" + (f" ({source})" if source else ""),
-            prepares=bool(ahead) and loads and not any(each.purpose.trains for each in nest),
-            is_last=not ahead,
-            is_endless=is_endless,
-            is_named=self._is_named(site),
-        )
-
-    def _is_ours_to_watch(self) -> bool:
-        is_main = threading.get_ident() == self._thread
-        return self.is_on and (is_main or self._named is not None) and getpid() == self._pid
-
-    def _turns(self, site: Site, iterable: Any) -> Generator[bool, None, None]:
-        """Python closes this as the loop ends, whether by its last element, `break` or an error."""
-        __tracebackhide__ = True
-        site.around = [each for each in self._running if not each.is_feeder]
-        site.iterable, site.is_running, site.turn = iterable, True, 0
-        site.stated_length, site.turned = None, perf_counter()
-        self._running.append(site)
-        try:
-            while True:
-                now = perf_counter()
-                site.pace, site.turned = now - site.turned, now
-                site.seconds += site.pace
-                site.turn += 1
-                site.turns += 1
-                if site is not self.chosen and self._should_choose(site, now):
-                    self.chosen = site
-                    self._on_choice(site)
-                elif site is self.chosen:
-                    self._on_turn(site)
-                if site is self.chosen:
-                    self._in_step = not site.is_feeder
-                yield True
-        finally:
-            self._running.remove(site)
-            site.iterable, site.is_running, site.last_length = None, False, site.turn
-            if not site.is_feeder:
-                site.seconds += perf_counter() - site.turned
-            if site is self.chosen:
-                self._in_step = False
-            if self.chosen and site is [*self.chosen.around, self.chosen][0]:
-                self._on_exit()
-
-    def _should_choose(self, site: Site, now: float) -> bool:
+    def look_in_threads(self) -> None:
+        """Ticks come only in the main thread, so others seek the named loop at each call."""
         if self._named:
-            return self._should_choose_named(site, now)
-        if not _is_established(site) or now < self._warm_at:
+            threading.settrace(self._await_call)
+
+    def note_turn(self, current: Pass, frame: FrameType) -> None:
+        """Of any traced loop but the chosen one."""
+        now, nest = perf_counter(), self.chosen
+        if nest and nest.first_pass and nest.sites[-2:-1] == [current.site]:
+            first, nest.first_pass = nest.first_pass, None
+            if not (nest.found["is_named"] or _has_steps(first, now - current.turned)):
+                self._inside_steps.add(first.site)
+                self.drop(is_part_of_a_step=True)
+        current.turned = now
+        if self.chosen and not self.chosen.is_idle(now):
+            return
+        if now >= self._warm_at and self._is_candidate(current, frame):
+            left, self.chosen = self.chosen, Nest(_stack_of(frame), self._named is not None)
+            self._named, self.is_resting, self.thread = None, False, threading.get_ident()
+            self._on_change(left, False)
+
+    def note_leave(self, ended: Pass) -> None:
+        if self.chosen and ended.site == self.chosen.sites[0]:
+            self.drop()
+
+    def note_return(self, frame: FrameType) -> None:
+        """The next pass of the loop will be in a new frame, which must be traced from its start."""
+        if self.chosen and frame.f_code is self.chosen.codes[-1] and self.may_trace:
+            sys.settrace(self._await_call)
+
+    def drop(self, is_part_of_a_step: bool = False) -> None:
+        left, self.chosen = self.chosen, None
+        self.thread = threading.main_thread().ident or self.thread
+        if not is_part_of_a_step:
+            self._inside_steps.clear()
+        if left:
+            self._on_change(left, is_part_of_a_step)
+
+    def close(self) -> None:
+        self._trace(None)
+        if vars(threading).get("_trace_hook") is self._await_call:
+            threading.settrace(None)
+
+    def _trace(self, stack: Optional[List[FrameType]]) -> None:
+        """Switches tracing on for this stack, or off. It slows all Python code of the thread."""
+        function: Any = stack and IDLE_TRACE
+        if stack and self.chosen and all(f.f_code is not self.chosen.codes[-1] for f in stack):
+            function = self._await_call
+        if self.may_trace and sys.gettrace() is not function:
+            sys.settrace(function or None)
+
+    def _attach(self, frame: FrameType) -> None:
+        """The first sight of a frame only marks it, since most are gone by the next."""
+        trace, code = frame.f_trace, frame.f_code
+        if type(trace) is FrameTrace:
+            trace.catch_up(frame)
+        elif trace is None and not (self._named or self._is_in_nest(frame)):
+            frame.f_trace = IDLE_TRACE
+        elif trace in (None, IDLE_TRACE) and self._sites.of(code):
+            frame.f_trace = FrameTrace(frame, self._sites.of(code), self._events)
+
+    def _note_call(self, frame: FrameType, event: str, _: object) -> Optional[FrameTrace]:
+        code = frame.f_code
+        if not self._named and threading.get_ident() != self.thread:
+            sys.settrace(None)
+            return None
+        if self.chosen and code is self.chosen.codes[-1]:
+            sys.settrace(IDLE_TRACE)
+        elif not (
+            self._is_in_nest(frame) or (self._named and self._is_named_file(code.co_filename))
+        ):
+            return None
+        sites = self._sites.of(code)
+        return FrameTrace(frame, sites, self._events) if sites else None
+
+    def _is_in_nest(self, frame: FrameType) -> bool:
+        code = frame.f_code
+        return self.chosen is not None and any(each is code for each in self.chosen.codes)
+
+    def _is_worth_tracing(self, passes: List[Pass], now: float) -> bool:
+        """A loop of quick lines, such as builds an index, is left at full speed until it lasts."""
+        lines, self._events.lines = self._events.lines, 0
+        seconds, self._looked = now - self._looked, now
+        if not passes or now < self._warm_at:
             return False
-        chosen = self.chosen
-        if chosen is None:
-            is_free = True
-        elif site in chosen.around or (chosen.is_feeder and not site.is_feeder):
-            is_free = _takes_steps(site) or _has_given_way(chosen, now)
-        else:
-            is_free = _has_given_way(chosen, now)
-        is_inside_a_step = any(_is_established(s) and _takes_steps(s) for s in site.around)
-        return is_free and not is_inside_a_step and self._is_ours_to_watch()
+        if lines > _MOST_LINES_A_SECOND * seconds and not self._named:
+            self._too_quick = passes[0]
+        return passes[0] is not self._too_quick or now - passes[0].began >= _LONG_PASS
 
-    def _should_choose_named(self, site: Site, now: float) -> bool:
-        """Another loop is told of only once the named one is over, so that the run can end."""
-        chosen, is_named = self.chosen, self._is_named(site)
-        if chosen is None or not self._is_named(chosen):
-            # A call of `fit` names all the loops inside it.
-            is_due = is_named and (not site.title or _is_established(site))
-            return is_due and now >= self._warm_at and self._is_ours_to_watch()
-        is_over = not any(each.is_running for each in [chosen, *chosen.around])
-        has_rested = now - chosen.turned > _IDLE_FACTOR * chosen.seconds
-        return is_over and has_rested and not is_named and self._is_ours_to_watch()
+    def _is_candidate(self, current: Pass, frame: FrameType) -> bool:
+        site = current.site
+        if self._named and site.first == self._named[1] and self._is_named_file(site.path):
+            return True
+        is_established = any(current.turns >= n and current.seconds >= s for n, s in _ESTABLISHED)
+        if not is_established or site in self._inside_steps:
+            return False
+        stack = _stack_of(frame)
+        passes = passes_on(stack)
+        if not passes or current.turned - passes[0][0].began < _LEAST_SECONDS:
+            return False
+        if len(passes) > 1 and current.seconds < min(_LONG_PASS, _QUICKEST_STEP * current.turns):
+            return False
+        return not self._named or any(map(self._is_at_named_call, stack[:-1]))
 
-    def _is_named(self, site: Site) -> bool:
-        return self._named is not None and site.line == self._named[1] and self.names(site.path)
+    def _is_at_named_call(self, frame: FrameType) -> bool:
+        assert self._named is not None
+        return frame.f_lineno == self._named[1] and self._is_named_file(frame.f_code.co_filename)
 
-    def _frames(self) -> Iterable[types.FrameType]:
-        frame: Optional[types.FrameType] = sys._getframe()
-        while frame:
-            if frame.f_code.co_filename in self.users_files:
-                yield frame
-            frame = frame.f_back
-
-    def _users_line(self) -> Optional[Tuple[str, int]]:
-        return next(((f.f_code.co_filename, f.f_lineno) for f in self._frames()), None)
-
-    def _work_ahead(self) -> List[Work]:
-        """The loops that the functions under way have still to come to, through calls too."""
-        pending = [
-            work
-            for frame in self._frames()
-            for work in self._work[frame.f_code.co_name].get(frame.f_code.co_filename, ())
-            if work.line > frame.f_lineno
-        ]
-        found, seen = [], set()
-        while pending:
-            work = pending.pop()
-            if work.called is None or STARTS_WORK.search(work.called):
-                found.append(work)
-            if work.called is not None and work.called not in seen:
-                seen.add(work.called)
-                pending += itertools.chain.from_iterable(self._work[work.called].values())
-        return found
+    def _is_named_file(self, path: str) -> bool:
+        assert self._named is not None
+        named = self._named[0]
+        return os.path.basename(path) == os.path.basename(named) and os.path.realpath(path) == named
 
 
-def _is_established(site: Site) -> bool:
-    """A loop over epochs and a feeder wait longer, so that a loop of steps comes first."""
-    patience = 2 if site.is_feeder or site.purpose.counts_epochs else 1
-    return site.seconds >= patience * _LEAST_SECONDS and site.turns >= patience * _LEAST_TURNS
-
-
-def _takes_steps(site: Site) -> bool:
-    return site.turn > 1 and site.pace <= _LONGEST_STEP and not site.purpose.counts_epochs
-
-
-def _has_given_way(chosen: Site, now: float) -> bool:
-    idle = now - chosen.turned
-    may_return = any(site.is_running for site in chosen.around)
-    return idle > (_IDLE_FACTOR * chosen.seconds if may_return else _LEAST_SECONDS)
+def _has_steps(inner: Pass, outer_turn: float) -> bool:
+    """Whether a pass was an epoch's steps, and not a part of one step such as its layers."""
+    is_most = inner.turns >= _FEWEST_STEPS and inner.seconds >= outer_turn / 2
+    return is_most or inner.seconds >= _LONG_PASS

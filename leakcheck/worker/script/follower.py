@@ -1,25 +1,30 @@
 """Measures the loop that was found, and does what the supervisor says between its turns."""
 
 import contextlib
-import gc
 import os
 import sys
+import threading
 from os import getpid  # bound now, because scenarios mock it
 from time import perf_counter
-from typing import Optional, Tuple
+from types import FrameType
+from typing import Any, Callable, Optional, Tuple
 
 from leakcheck.protocol import ChannelClosedError, Progress
 from leakcheck.worker import freezing, packages
+from leakcheck.worker.buffers.search import users_namespaces
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Steps
-from leakcheck.worker.script import messages
-from leakcheck.worker.script.finder import Finder, Site
-from leakcheck.worker.script.messages import Headway, Order
+from leakcheck.worker.script import faults, messages
+from leakcheck.worker.script.finder import Finder, is_in_our_code
+from leakcheck.worker.script.messages import Headway, LeftLoop, Order
+from leakcheck.worker.script.nest import Nest
 from leakcheck.worker.script.searching import Search
+from leakcheck.worker.script.ticker import Ticker
+from leakcheck.worker.script.tracing import Events, Pass
 
+_SEEKING_TICK_SECONDS = 0.025  # a frame is traced once it has lasted from one tick to the next
 _REPORT_SECONDS = 0.1  # between two reports to the supervisor, each of which takes 0.1 ms
-_RESTING_REPORT_SECONDS = 0.5
-_LONGEST_WAIT = 0.5  # seconds, for a short epoch to end so that measuring starts with a whole one
+_HEAP_SHARE = 0.002  # of the time, for reading the heap, which takes longer the more holes it has
 _DATASETS_AN_EPOCH = 2  # for training and validation, each of which TensorFlow may leak at its end
 
 
@@ -32,15 +37,26 @@ class Follower:
         self, leak: Leak, target: str, named: Optional[Tuple[str, int]] = None, warmup: float = 0.0
     ) -> None:
         __tracebackhide__ = True
-        self.finder = Finder(self._choose, self._turn, self._end_search, named, warmup)
         self._leak, self._main_file = leak, os.path.abspath(target)
         self._channel, self._pid = leak._channel, getpid()
-        self._is_stopping = self._was_frozen = False
+        self._has_named_loop = named is not None
+        guarded = self._guarded
+        events = Events(guarded(self._turn), guarded(self._leave), guarded(self._return))
+        self._finder = Finder(events, self._change, named, warmup)
+        self._look = guarded(self._look_at)
+        self._ticker = Ticker(self._tick, _SEEKING_TICK_SECONDS)
+        self._is_on, self._is_busy, self._is_look_due = True, False, False
+        self._order: Optional[Order] = None  # to be carried out at the next step
+        self._work = contextlib.ExitStack()  # ends the measurement or the search
         self._steps: Optional[Steps] = None
         self._search: Optional[Search] = None
-        self._measure_by: Optional[float] = None
-        self._report_at = 0.0
+        self._heap: Optional[int] = None
+        self._report_at = self._heap_at = self._takes_over_until = 0.0
         self._channel.ask(messages.SCRIPT, packages.describe())
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._finder.close)
+        self._finder.look_in_threads()
+        self._ticker.start()
 
     def note_import(self) -> None:
         """Shows the supervisor that the program is still starting, however long that takes."""
@@ -48,105 +64,185 @@ class Follower:
             self._leak._progress.cells[Progress.BEGUN] += 1
 
     def end(self) -> None:
-        self.finder.is_on = False
-        if getpid() == self._pid:
-            with contextlib.suppress(ChannelClosedError):
-                self._end_measuring()
-                self._end_search()
-                files = sorted(self.finder.users_files)
-                ended = messages.Ended(files=files, environment=packages.describe())
-                self._channel.ask(messages.SCRIPT_END, ended)
-
-    def _choose(self, site: Site) -> None:
-        __tracebackhide__ = True
-        try:
-            self._end_search()
-            self._end_measuring()
-            self._channel.ask(messages.SCRIPT_LOOP, self.finder.describe(site))
-            self._report(site)
-        except ChannelClosedError:
-            self._go_on_alone()
-
-    def _turn(self, site: Site) -> None:
-        __tracebackhide__ = True
-        if getpid() != self._pid or not self.finder.is_on:
+        """The program's own code has returned. A loop in another thread is still followed."""
+        if getpid() != self._pid:
             return
-        if self._is_stopping:  # the program has caught the first
-            raise Stop(0)
+        self._is_busy = True
         try:
-            if self._has_finished_order(site) or site.turned >= self._report_at:
-                self._report(site)
-        except ChannelClosedError:
-            self._go_on_alone()
+            others = [t for t in threading.enumerate() if t is not threading.main_thread()]
+            threads = [thread.name for thread in others if not thread.daemon]
+            if not (threads and self._has_named_loop):
+                self._finder.drop()
+                self._switch_off()
+            files = sorted({namespace["__file__"] for namespace in users_namespaces()})
+            ended = messages.Ended(files=files, threads=threads, environment=packages.describe())
+            self._channel.send(messages.SCRIPT_END, ended)
+        except Exception as error:
+            self._give_up(faults.describe(error))
+        finally:
+            self._is_busy = False
 
-    def _has_finished_order(self, site: Site) -> bool:
-        __tracebackhide__ = True
-        steps = self._steps
-        if steps and not (steps.step() and (site.turn > 1 or steps.end_epoch())):
-            self._end_measuring()
-            return True
-        if self._search and not self._search.turn():
-            self._end_search()
-            return True
-        if self._measure_by is not None and (site.turn == 1 or site.turned >= self._measure_by):
-            self._begin_measuring(site)
-        return False
+    def _guarded(self, work: Callable[..., None]) -> Callable[..., None]:
+        """Wraps each way into our code, so that no fault of ours reaches the program."""
 
-    def _report(self, site: Site) -> None:
-        __tracebackhide__ = True
-        if not self._search:  # it would find our messages
-            headway = Headway(seconds=site.seconds, done=site.done())
-            self._obey(self._channel.ask(messages.SCRIPT_PROGRESS, headway), site)
-        site.turned = perf_counter()  # our own pauses are not the loop's time
-        is_resting = not (self._steps or self._measure_by)
-        self._report_at = site.turned + (_RESTING_REPORT_SECONDS if is_resting else _REPORT_SECONDS)
+        def run(*arguments: Any) -> None:
+            if self._is_busy or not self._is_on or getpid() != self._pid:
+                return
+            if threading.get_ident() != self._finder.thread and self._finder.chosen:
+                return
+            self._is_busy = True
+            try:
+                work(*arguments)
+            except Exception as error:
+                programs = faults.raised_by_a_handler(error)
+                if programs:
+                    raise programs from None
+                self._give_up(faults.describe(error))
+            finally:
+                self._is_busy = False
 
-    def _obey(self, order: Order, site: Site) -> None:
-        __tracebackhide__ = True
-        if order["do"] == "conclude" and self._steps:
-            self._steps.conclude()
+        return run
+
+    def _tick(self, frame: FrameType) -> None:
+        self._is_look_due = True  # in a quick loop, most ticks interrupt the tracing of a line
+        if not is_in_our_code(frame):
+            self._look(frame)
+
+    def _look_at(self, frame: FrameType) -> None:
+        self._is_look_due, finder = False, self._finder
+        if finder.chosen and finder.is_resting and perf_counter() >= self._report_at:
+            self._report(finder.chosen)
+        if finder.may_trace:
+            finder.look(frame)
+        else:
+            self._give_up("the program has a trace function of its own, as under a debugger")
+
+    def _turn(self, current: Pass, frame: FrameType) -> None:
+        current.turns += 1
+        finder, nest = self._finder, self._finder.chosen
+        if nest and current.site is nest.sites[-1]:
+            current.turned = perf_counter()
+            nest.note_step(current.turned)
+            self._end_step(nest, current.turned)
+        else:
+            finder.note_turn(current, frame)
+            if nest and nest is finder.chosen and current.site in nest.sites:
+                self._end_outer_turn(nest, current)
+        if self._is_look_due and self._is_on:
+            self._look_at(frame)
+
+    def _leave(self, ended: Pass) -> None:
+        self._finder.note_leave(ended)
+
+    def _return(self, frame: FrameType) -> None:
+        self._finder.note_return(frame)
+
+    def _change(self, left: Optional[Nest], is_part_of_a_step: bool) -> None:
+        self._work.close()
+        self._order, nest = None, self._finder.chosen
+        if left:
+            idle = 0.0 if self._finder.is_resting else perf_counter() - left.turned
+            gone = LeftLoop(idle_seconds=idle if nest else 0.0, is_part_of_a_step=is_part_of_a_step)
+            self._channel.ask(messages.SCRIPT_LEFT, gone)
+        self._ticker.seconds = _REPORT_SECONDS if nest else _SEEKING_TICK_SECONDS
+        if nest:
+            self._channel.ask(messages.SCRIPT_LOOP, nest.found)
+            self._report(nest)
+
+    def _end_step(self, nest: Nest, now: float) -> None:
+        order, self._order = self._order, None
+        if order:
+            self._obey(order, nest)
+        elif self._has_finished_order():
+            self._work.close()
+            self._report(nest)
+        elif now >= self._report_at and not self._search:  # which would find our messages
+            self._report(nest)
+        if self._order and self._order["do"] == "stop":
+            self._stop()
+
+    def _has_finished_order(self) -> bool:
+        if self._search:
+            return not self._search.turn() or bool(self._leak._progress.cells[Progress.INTERRUPT])
+        return self._steps is not None and not self._steps.step()
+
+    def _end_outer_turn(self, nest: Nest, current: Pass) -> None:
+        steps, depth, was = self._steps, nest.sites.index(current.site), nest.epoch_depth
+        if nest.note_outer_turn(depth, current.turns, current.turned < self._takes_over_until):
+            if steps and depth != was:
+                steps.loop.epochs = 0
+                self._channel.ask(messages.SCRIPT_NEW_EPOCHS, None)
+            if steps:
+                steps.loop.input.length, steps.loop.input.has_outer = nest.epoch_length, depth > 0
+            if steps and not steps.end_epoch(again=depth != was):
+                self._work.close()
+                self._report(nest)
+
+    def _report(self, nest: Nest) -> None:
+        heap, now = self._leak._heap, perf_counter()
+        if now >= self._heap_at and not heap.blindness:
+            self._heap = heap.live_bytes()
+            self._heap_at = now + (perf_counter() - now) / _HEAP_SHARE
+        headway = Headway(heap=self._heap, epoch_loop=nest.epoch_loop, repeats=nest.repeats)
+        order = self._channel.ask(messages.SCRIPT_PROGRESS, headway)
+        self._report_at = perf_counter() + _REPORT_SECONDS
         if order["do"]:
-            self._end_measuring()
+            self._finder.is_resting = order["do"] == "rest"
+            self._order = None if self._finder.is_resting else order
+
+    def _obey(self, order: Order, nest: Nest) -> None:
+        if order["do"] == "conclude" and self._steps:
+            self._steps.step()
+            self._steps.conclude()
+        self._work.close()
         if order["do"] == "conclude":
-            self._report(site)
-        elif order["do"] == "measure" and site.last_length and site.turn > 1:
-            self._measure_by = perf_counter() + _LONGEST_WAIT
+            self._report(nest)
         elif order["do"] == "measure":
-            self._begin_measuring(site)
+            self._begin_measuring(nest, order)
         elif order["do"] == "search":
-            freezing.thaw(everything=True)
-            self._search = Search(self._main_file, order, [self, self.finder, site])
-        elif order["do"] == "stop":
-            self._is_stopping = True
+            self._work.enter_context(freezing.borrowed())
+            self._search = Search(self._main_file, order, [self, self._finder, nest])
+            self._work.callback(self._end_search)
+        else:
+            self._order = order
+
+    def _stop(self) -> None:
+        """Once, and not while an exception is handled: that loop is the program's clean-up."""
+        if sys.exc_info()[0] is None:
+            self._work.close()
+            self._channel.ask(messages.SCRIPT_STOPPED, None)
+            self._switch_off()
             raise Stop(0)
 
-    def _begin_measuring(self, site: Site) -> None:
-        __tracebackhide__ = True
-        self._measure_by = None
-        self._was_frozen = hasattr(gc, "freeze") and gc.get_freeze_count() > 0
-        has_epochs = bool(site.around or site.last_length)
-        self._steps = self._leak._begin_stepping(length=site.length() if has_epochs else 0)
-        self._steps.loop.input.may_end = has_epochs
-        if has_epochs and "tensorflow" in sys.modules:
-            self._steps.loop.input.datasets = _DATASETS_AN_EPOCH
-        site.turned = perf_counter()
+    def _begin_measuring(self, nest: Nest, order: Order) -> None:
+        self._work.enter_context(freezing.borrowed())
+        self._work.callback(self._end_measuring)
+        self._steps = self._leak._begin_stepping(length=nest.epoch_length)
+        source = self._steps.loop.input
+        source.may_end, source.has_outer = nest.epoch_depth >= 0, nest.epoch_depth > 0
+        if source.may_end and "tensorflow" in sys.modules:
+            source.datasets = _DATASETS_AN_EPOCH
+        self._takes_over_until = perf_counter() + order["seconds"]
 
     def _end_measuring(self) -> None:
-        self._measure_by = None
-        if self._steps:
-            self._steps.close()
-            self._steps = self._leak._steps = None
-            if not self._was_frozen:
-                freezing.thaw(everything=True)
+        steps, self._steps, self._leak._steps = self._steps, None, None
+        if steps:
+            steps.close()
 
     def _end_search(self) -> None:
         search, self._search = self._search, None
-        if search and getpid() == self._pid:
-            findings = search.finish()
-            with contextlib.suppress(ChannelClosedError):
-                self._channel.ask(messages.SCRIPT_FINDINGS, findings)
+        if search:
+            self._channel.ask(messages.SCRIPT_FINDINGS, search.finish())
 
-    def _go_on_alone(self) -> None:
-        """A job of hours must not be lost because its supervisor was."""
-        self.finder.is_on = False
-        self._end_measuring()
+    def _switch_off(self) -> None:
+        self._is_on = False
+        self._ticker.stop()
+        self._finder.close()
+        self._work.close()
+
+    def _give_up(self, reason: str) -> None:
+        """A job of hours must not be lost because its supervisor was, or by a fault of ours."""
+        with contextlib.suppress(Exception):
+            self._switch_off()
+        with contextlib.suppress(ChannelClosedError):
+            self._channel.send(messages.SCRIPT_BLIND, reason)

@@ -24,38 +24,57 @@ class ProgramStart(Program):
 
 
 class FoundLoop(TypedDict):
-    """From now on, this is the loop that is followed."""
+    """From now on, this is the loop of steps that is followed."""
 
     title: str
-    prepares: bool  # it seems to get data ready for the work that follows
-    is_last: bool  # no other loop can follow
-    is_endless: bool
+    seconds: float  # that it has run for already
+    is_followed: bool  # by more of the user's code
     is_named: bool  # by --loop
 
 
-class Headway(TypedDict):
-    """Told between two turns of the loop."""
+class LeftLoop(TypedDict):
+    """The loop is no longer followed."""
 
-    seconds: float  # that the loop has run for
-    done: Optional[float]  # its share of all turns, if their number is known
+    idle_seconds: float  # since its last turn
+    is_part_of_a_step: bool  # so it was a mistake to follow it
+
+
+class Headway(TypedDict):
+    """Told a few times a second while a loop is followed."""
+
+    heap: Optional[int]  # with its garbage
+    epoch_loop: Optional[str]  # the title of the loop whose turns are the epochs
+    repeats: bool  # a loop around it has turned twice
 
 
 class Order(TypedDict):
     do: Optional[str]  # "measure", "conclude", "search", "rest", "stop", or None to go on
-    seconds: float  # for a search
-    turns: int  # that a search should cover at least
+    # Of a search. Of a measurement, the time in which a loop further out may take over the epochs.
+    seconds: float
+    turns: int  # a search covers a multiple of these
     longest: float  # the seconds that it may take for that
+    is_last: bool  # the program is stopped after this search, so it may be paused for long
     in_children: bool  # most of the growth is in their heaps
     slope: float  # the bytes a turn that it is to account for
 
 
+class Searched(TypedDict):
+    found: Found
+    is_enough: bool  # a search with longer pauses would find no more
+
+
 class Ended(TypedDict):
     files: List[str]  # the user's own that the program ran
+    threads: List[str]  # that Python will wait for
     environment: Packages
 
 
 SCRIPT = Kind[Packages, None]("script")
 SCRIPT_LOOP = Kind[FoundLoop, None]("script loop")
+SCRIPT_LEFT = Kind[LeftLoop, None]("script left")
 SCRIPT_PROGRESS = Kind[Headway, Order]("script progress")
-SCRIPT_FINDINGS = Kind[Found, None]("script findings")
+SCRIPT_NEW_EPOCHS = Kind[None, None]("script new epochs")  # a loop further out now gives them
+SCRIPT_FINDINGS = Kind[Searched, None]("script findings")
+SCRIPT_STOPPED = Kind[None, None]("script stopped")
+SCRIPT_BLIND = Kind[str, None]("script blind")  # with the reason why loops are no longer seen
 SCRIPT_END = Kind[Ended, None]("script end")

@@ -1,19 +1,22 @@
 """Searches for what holds a leak, over the turns of a loop that cannot be run again."""
 
 import contextlib
-import gc
 import sys
 from time import perf_counter
 from typing import Any, Iterator, Sequence
 
-from leakcheck.worker.findings import Found, Trouble
-from leakcheck.worker.script.messages import Order
+from leakcheck.worker import listing
+from leakcheck.worker.findings import Found, Holder, Trouble
+from leakcheck.worker.script import faults
+from leakcheck.worker.script.messages import Order, Searched
 
 _SETTLING_TURNS = 2  # after which the batches in use have been made under the trace too
 _FEWEST_TURNS = 5  # in fewer, what is kept looks like what is merely in use
 # With a framework loaded, a census of all objects takes many seconds. The user's own come first.
 _MANY_MODULES = 1000
-_CENSUS_SECONDS = 15.0  # in a child, which may have a framework loaded
+# For one census. With its collection and the counts beside it, a pause then stays under 2 s.
+_CENSUS_SECONDS = 0.8
+_LAST_CENSUS_SECONDS = 15.0  # in a program that is stopped after it
 # Of TensorFlow's objects a turn. A program makes a few at times of its own, as when it evaluates.
 _STEADY_COUNT = 0.1
 
@@ -24,17 +27,23 @@ class _InProcess:
     The counts need /proc and TensorFlow's private names, and the search stands without them.
     """
 
-    def __init__(self, main_file: str, ignored: Sequence[object], everything: bool) -> None:
+    def __init__(
+        self, main_file: str, ignored: Sequence[object], everything: bool, seconds: float
+    ) -> None:
         from leakcheck.worker.probes import places, processes, search, tensorflow_state
 
-        gc.collect()
+        listing.collect()
         self._tensorflow = tensorflow_state.TensorFlowState(places.Places(main_file, ()))
         self._inventory, self._iterations = None, 0
         with contextlib.suppress(Exception):
             self._tensorflow.begin()
         with contextlib.suppress(Exception):
             self._inventory = processes.inventory()
-        self._holders = search.HolderSearch(main_file, True, [*ignored, self], everything)
+        self._holders = search.HolderSearch(main_file, [*ignored, self], everything, seconds)
+
+    @property
+    def is_full(self) -> bool:
+        return self._holders.is_full
 
     def advance(self, iterations: int) -> None:
         self._iterations += iterations
@@ -59,12 +68,14 @@ class _InProcess:
 class _InChildren:
     """As a `HolderSearch`, for the children whose heaps are the largest by now."""
 
-    def __init__(self, main_file: str, slope: float) -> None:
+    is_full = False
+
+    def __init__(self, main_file: str, slope: float, seconds: float) -> None:
         from leakcheck.worker.probes import in_children
 
-        heaps = in_children.heaps(_CENSUS_SECONDS)
+        heaps = in_children.heaps(seconds)
         largest = sorted(heaps, key=lambda pid: -heaps[pid])
-        self._searches = in_children.ChildSearch(largest, main_file, _CENSUS_SECONDS)
+        self._searches = in_children.ChildSearch(largest, main_file, seconds)
         self._slope, self._iterations = slope, 0
 
     def advance(self, iterations: int) -> None:
@@ -80,9 +91,13 @@ class _InChildren:
         return {"children": sorted(children, key=lambda child: -child.objects.bytes)}
 
 
-def _accounts_for(found: Found, size: float) -> bool:
-    """Whether the user's names hold so much, or TensorFlow does and no other Python object can."""
-    holders = found["objects"].holders if "objects" in found else []
+def _is_enough(found: Found, size: float) -> bool:
+    """Whether all was counted, or so much is held by what was, or else by TensorFlow."""
+    counted = [child.objects for child in found.get("children", [])]
+    counted += [found["objects"]] if "objects" in found else []
+    if any(each.is_complete and each.has_all_roots for each in counted):
+        return True
+    holders = [Holder(*holder) for each in counted for holder in each.holders]
     if holders and sum(holder.bytes for holder in holders) >= size:
         return True
     return bool(found.get("tensorflow")) and found["lines"].bytes < size
@@ -92,10 +107,18 @@ class Search:
     """It never fails the program: an error becomes its finding."""
 
     def __init__(self, main_file: str, order: Order, ignored: Sequence[object]) -> None:
-        self._main_file, self._order, self._ignored = main_file, order, [*ignored, self]
+        self._order = order
         self._findings: Found = {}
         self._search: Any = None
-        self._begin(everything=order["in_children"] or len(sys.modules) < _MANY_MODULES)
+        self._turns = self._settled = 0
+        seconds = _LAST_CENSUS_SECONDS if order["is_last"] else _CENSUS_SECONDS
+        with self._noting_errors():
+            if order["in_children"]:
+                self._search = _InChildren(main_file, order["slope"], seconds)
+            else:
+                everything = order["is_last"] or len(sys.modules) < _MANY_MODULES
+                self._search = _InProcess(main_file, [*ignored, self], everything, seconds)
+        self._began = perf_counter()
 
     def turn(self) -> bool:
         """False once it has seen enough."""
@@ -104,43 +127,29 @@ class Search:
             with self._noting_errors():
                 self._search.advance(self._turns)
                 self._settled = self._turns
-        if not self._has_seen_enough():
-            return True
-        found = self.finish()
-        if self._is_thorough or _accounts_for(found, self._order["slope"] / 2):
-            return False
-        self._begin(everything=True)
-        return True
+        return self._search is not None and not self._has_seen_enough()
 
-    def finish(self) -> Found:
+    def finish(self) -> Searched:
         search, self._search = self._search, None
         if search:
             with self._noting_errors():
-                findings = search.finish(max(self._turns - self._settled, 1))
-                if self._turns >= _FEWEST_TURNS or not self._findings:
-                    self._findings = findings
-        return self._findings
-
-    def _begin(self, everything: bool) -> None:
-        self._is_thorough, self._turns, self._settled = everything, 0, 0
-        with self._noting_errors():
-            if self._order["in_children"]:
-                self._search = _InChildren(self._main_file, self._order["slope"])
-            else:
-                self._search = _InProcess(self._main_file, self._ignored, everything)
-        self._began = perf_counter()
+                self._findings = search.finish(max(self._turns - self._settled, 1))
+        is_enough = self._order["is_last"] or _is_enough(self._findings, self._order["slope"] / 2)
+        return Searched(found=self._findings, is_enough=is_enough)
 
     def _has_seen_enough(self) -> bool:
         seconds, order = perf_counter() - self._began, self._order
         # Whole epochs, so that what an epoch holds for a while is not counted as kept.
         is_whole = self._turns % max(order["turns"], 1) == 0
         due = order["seconds"] if is_whole else order["longest"]
-        return self._turns >= _FEWEST_TURNS and seconds >= due
+        return self._turns >= _FEWEST_TURNS and (seconds >= due or self._search.is_full)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
+            if faults.raised_by_a_handler(error):
+                raise
             reason = f"{type(error).__name__}: {error}"[:300]
-            self._findings = self._findings or {"error": Trouble(None, reason)}
+            self._findings = {"error": Trouble(None, reason)}
