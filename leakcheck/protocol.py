@@ -5,6 +5,7 @@ flood its standard streams. Each `Kind` declares the types of its body and its r
 use that declaration, so that mypy compares them.
 """
 
+import ctypes
 import importlib.util
 import mmap
 import signal
@@ -57,6 +58,8 @@ FAMILY_OF = {"tensorflow": "tensorflow", "keras": "tensorflow", "torch": "torch"
 
 # Asks a worker for its stacks. A real-time signal, because job schedulers use SIGUSR1 and 2.
 STACKS_SIGNAL = getattr(signal, "SIGRTMAX", getattr(signal, "SIGUSR2", None))
+
+_LIBC = ctypes.PyDLL(None) if sys.platform == "linux" else None  # its calls keep the GIL
 
 
 class Endpoint(TypedDict):
@@ -162,10 +165,20 @@ class Channel:
     def has_message(self) -> bool:
         return bool(self._received)
 
-    def send(self, kind: Kind[Body, Any], body: Body, number: int = 0) -> None:
+    def send(
+        self, kind: Kind[Body, Any], body: Body, number: int = 0, keeps_gil: bool = False
+    ) -> None:
+        data = encode(Message(kind.name, body, number))
         try:
             with self._turn:
-                self._socket.sendall(encode(Message(kind.name, body, number)))
+                if keeps_gil and _LIBC:  # to send too, since the other end may take our core
+                    sent = _LIBC.send(self.fileno(), data, ctypes.c_size_t(len(data)), 0)
+                    data = data[max(sent, 0) :]
+                    if not data:
+                        first = ctypes.byref(ctypes.c_char())
+                        _LIBC.recv(self.fileno(), first, ctypes.c_size_t(1), socket.MSG_PEEK)
+                        return
+                self._socket.sendall(data)
         except OSError as error:
             raise ChannelClosedError(str(error)) from None
 
@@ -184,11 +197,12 @@ class Channel:
             self.read_available()
         return self._received.pop(0)
 
-    def ask(self, kind: Kind[Body, Reply], body: Body) -> Reply:
+    def ask(self, kind: Kind[Body, Reply], body: Body, keeps_gil: bool = False) -> Reply:
+        """With `keeps_gil`, no other thread runs Python until the reply has come. Linux only."""
         __tracebackhide__ = True
         with self._turn:
             self._asked += 1
-            self.send(kind, body, self._asked)
+            self.send(kind, body, self._asked, keeps_gil)
             answer = self.receive()
             while answer.number != self._asked:  # Ctrl-C has left an earlier reply unread
                 answer = self.receive()

@@ -1,4 +1,5 @@
 import socket
+import sys
 
 import pytest
 from hypothesis import given
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from leakcheck.protocol import (
     MAX_MESSAGE_BYTES,
     Channel,
+    ChannelClosedError,
     Decoder,
     Kind,
     Message,
@@ -53,3 +55,12 @@ def test_a_reply_that_an_interrupt_left_unread_is_not_taken_for_the_next(monkeyp
             channel.ask(kind, None)
         theirs.sendall(encode(Message("reply", "first", 1)) + encode(Message("reply", "second", 2)))
         assert channel.ask(kind, None) == "second"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the GIL is not kept")
+@pytest.mark.parametrize("ended", [socket.SHUT_RD, socket.SHUT_WR], ids=["to send", "to receive"])
+def test_a_question_that_keeps_the_gil_notices_that_the_other_end_has_gone(ended):
+    ours, theirs = socket.socketpair()
+    with ours, theirs, pytest.raises(ChannelClosedError):
+        theirs.shutdown(ended)
+        Channel(ours).ask(Kind("question"), None, keeps_gil=True)

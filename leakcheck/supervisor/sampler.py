@@ -99,6 +99,7 @@ class Sampler:
             "reads_heap": step.search == "heap",
             "reading_waits": step.search != "heap" or not works_alone,
             "weighs_wait": step.waits and not works_alone,
+            "holds_threads": not step.waits,
             "thaws": False,
             "survey": step.survey,
             "stages": False,

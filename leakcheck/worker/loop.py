@@ -182,7 +182,7 @@ class Loop:
             tracked=self._read_tracked(),
             holdings=self._survey(),
         )
-        orders = self._channel.ask(messages.SAMPLE, sampled)
+        orders = self._channel.ask(messages.SAMPLE, sampled, self._orders["holds_threads"])
         self._has_just_thawed = orders["thaws"] and listing.is_collector_on()
         if orders["thaws"]:
             orders = self._channel.ask(messages.THAWED, self._collector.thaw())
@@ -191,7 +191,7 @@ class Loop:
     def _wait_for_threads(self) -> Tuple[int, float]:
         """The bytes that they freed and the seconds that they worked, if the supervisor asks."""
         if not self._orders["weighs_wait"] or self._heap.blindness:
-            self._channel.ask(messages.PAUSE, False)
+            self._channel.ask(messages.PAUSE, False, self._orders["holds_threads"])
             return 0, 0.0
         began = _other_threads_seconds()  # first, since they can run during a reading
         before = self._heap.live_bytes()

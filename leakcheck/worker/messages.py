@@ -140,6 +140,7 @@ class Orders(TypedDict):
     reads_heap: bool
     reading_waits: bool
     weighs_wait: bool
+    holds_threads: bool  # they have a backlog, which they would work off during a pause
     thaws: bool  # and then asks again
     survey: Optional[str]
     stages: bool
@@ -156,6 +157,7 @@ STOP: Orders = {
     "reads_heap": False,
     "reading_waits": False,
     "weighs_wait": False,
+    "holds_threads": False,
     "thaws": False,
     "survey": None,
     "stages": False,
