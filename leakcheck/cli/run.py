@@ -63,7 +63,11 @@ def run(arguments: argparse.Namespace) -> int:
     name = _programs.name_of(program)
     try:
         with running(name, python, variables, program, terms, policy) as supervision:
-            was_told = _follow(supervision, arguments, outputs)
+            try:
+                was_told = _follow(supervision, arguments, outputs)
+            except Exception:
+                progress("leakcheck run: leakcheck itself failed, and waits for the program to end")
+                raise
     except LaunchError as error:
         progress(f"leakcheck run: {error}")
         return _jobs.FAILED

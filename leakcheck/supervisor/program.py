@@ -5,6 +5,7 @@ import json
 import math
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -66,7 +67,9 @@ def running(
             request.write_text(json.dumps(start), encoding="utf-8")
         except OSError as error:
             raise no_folder(tempfile.tempdir or "any temporary folder", error) from None
-        relay = stack.enter_context(relaying([python, boot.__file__, "witness", str(request)]))
+        relay = stack.enter_context(
+            relaying([sys.executable, boot.__file__, "witness", str(request)])
+        )
         command = [python, boot.__file__, "script", str(request)]
         process = subprocess.Popen(command, env=environment, close_fds=False)
         stack.callback(_wait, process, relay)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from leakcheck import verdicts
 from leakcheck.analysis.timeline import Reading
 from leakcheck.result import Result
-from leakcheck.units import format_seconds, format_size
+from leakcheck.units import format_seconds
 from leakcheck.worker.findings import Found
 from leakcheck.worker.script.messages import FoundLoop
 
@@ -117,9 +117,9 @@ def program_result(loops: Sequence[ScriptLoop]) -> Result | None:
             "about as long, so it may leak or only load data"
         ]
     for loop in loops:
-        if loop is not chosen and loop.fails and loop.result and result.verdict != "leak":
+        if loop is not chosen and loop.fails and result.verdict != "leak":
             result.notes.append(
-                f"{loop.found['title']} grew by {format_size(loop.result.peak or 0)}, but ended "
-                f"after {format_seconds(loop.seconds)}, a small part of the program's work"
+                f"{loop.found['title']} grew, but it ended after {format_seconds(loop.seconds)}, "
+                "and so was a small part of the program's work"
             )
     return result

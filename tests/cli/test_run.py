@@ -31,7 +31,8 @@ def test_a_leak_gets_its_cause_from_one_run_that_is_stopped_between_steps(run, t
     """
     ran = run(source, QUICK, "--report=out.html", words=["train.py", "a b"])
     assert ran.returncode == 1, ran.output
-    assert ran.stdout.startswith("started\nsaved True\nleakcheck run: leak: grows 50")
+    assert "started\nsaved True\n" in ran.stdout and "leakcheck run: leak: grows 50" in ran.stdout
+    assert ran.result["stopped"] == "verdict"
     assert ran.stdout.count("started") == 1
     assert ran.result["loop"] == "the loop at train.py:6 (for step in range(10**9):)"
     assert ran.cause.startswith("kept → list")
@@ -98,69 +99,6 @@ def test_a_traceback_is_the_programs_own(run, tmp_path):
     assert (ran.returncode, ran.result["outcome"]) == (3, "failed")
 
 
-LOADS_THEN_TRAINS = f"""
-    def load():
-        kept = []
-        for index in range(300):
-            {KEEP}
-        return kept
-    shards = load()
-    for epoch in range(10**6):
-        for shard in shards[:20]:
-            time.sleep(0.002)
-"""
-
-
-def test_loading_data_first_is_not_a_leak_and_the_outer_loop_gives_the_epochs(run):
-    ran = run(LOADS_THEN_TRAINS, "--max-seconds=3")
-    assert (ran.returncode, ran.result["verdict"]) == (0, "flat"), ran.output
-    assert "train.py:9" in ran.result["loop"]
-    assert ran.result["epoch_length"] == 20
-
-
-def test_a_named_loop_is_judged_whatever_it_seems_to_do(run):
-    ran = run(LOADS_THEN_TRAINS, "--loop=train.py:4")
-    assert ran.returncode == 1, ran.output
-    assert "train.py:4" in ran.result["loop"]
-
-
-@pytest.mark.parametrize(
-    "header", ["for index in range(500):", "while len(kept) < 500:"], ids=["known", "unknown"]
-)
-def test_a_loop_that_ends_by_itself_is_explained_in_time_and_evaluating_hides_nothing(run, header):
-    source = f"""
-        kept = []
-        {header}
-            {KEEP}
-        del kept
-        for batch in range(400):
-            time.sleep(0.005)
-    """
-    ran = run(source)
-    assert ran.returncode == 1, ran.output
-    assert "train.py:3" in ran.result["loop"]
-    assert ran.cause.startswith("kept → list")
-
-
-def test_a_leak_at_each_epochs_end_is_found_in_an_imported_module(run, tmp_path):
-    trainer = """
-        previews = []
-        def one_pass():
-            for batch in range(25):
-                time.sleep(0.003)
-        def fit():
-            for epoch in range(10**6):
-                one_pass()
-                previews.append(bytes(1_000_000))
-    """
-    write(tmp_path, trainer, "project/trainer.py")
-    ran = run("\nfrom project import trainer\ntrainer.fit()", "--max-seconds=3")
-    assert "trainer.py:4" in ran.result["loop"], ran.output
-    assert ran.result["epoch_growth"] == pytest.approx(1e6, rel=0.02)
-    assert "previews → list" in ran.cause
-    assert "trainer.py:9" in ran.cause
-
-
 @pytest.mark.parametrize(
     ("step", "cause"),
     [
@@ -192,7 +130,7 @@ def test_the_cause_is_found_before_max_memory(run):
             print("saved")
     """
     ran = run(source, "--max-memory=300 MB", "--to-end", "--memory=9 GB")
-    assert ran.stdout.startswith("saved\n"), ran.output
+    assert "saved\n" in ran.stdout and ran.result["stopped"] == "max_memory", ran.output
     assert "it reaches 9 GB in about" in ran.stdout
     assert ran.returncode == 1, ran.output
     assert ran.cause.startswith("kept → list")
@@ -227,21 +165,6 @@ def test_a_thread_that_is_building_a_tuple_is_not_harmed(run):
     """
     ran = run(source, "--to-end")
     assert "loader alive: True" in ran.output
-    assert ran.cause.startswith("kept → list")
-
-
-def test_to_end_finds_a_leak_that_begins_after_a_pass(run):
-    source = """
-        kept = []
-        for step in range(10**7):
-            time.sleep(0.001)
-            if step > 2500:
-                kept.append(b"x" * 100_000)
-            if os.path.exists("out.json"):
-                break
-    """
-    ran = run(source, "--to-end")
-    assert ran.returncode == 1, ran.output
     assert ran.cause.startswith("kept → list")
 
 
@@ -288,7 +211,7 @@ def test_a_terminal_shows_the_live_line_and_gets_its_rows_back(tmp_path):
     ("words", "status", "message"),
     [
         (["train.py"], 4, "too short to judge: no loop was found"),
-        (["--loop=train.py:3", "train.py"], 4, "--loop=train.py:3 was never reached"),
+        (["--loop=train.py:3", "train.py"], 4, "--loop=train.py:3 was never seen to run"),
         ([], 2, "give a script or a module"),
         (["python", "train.py"], 2, "with no interpreter before it"),
         ([sys.executable], 2, "is not a Python script"),
@@ -319,7 +242,15 @@ def test_a_search_that_fails_says_why(run, tmp_path):
     assert "not this one" in skipped["reason"]
 
 
-def test_a_named_loop_that_cannot_be_watched_is_said_to_be_so(run):
-    ran = run(ENDLESS_LEAK + "    else:\n        pass", QUICK, "--loop=train.py:3")
-    assert "--loop=train.py:3 was never reached, or cannot be watched" in ran.stdout
+def test_a_named_loop_that_cannot_be_followed_is_said_to_be_so(run):
+    source = f"""
+        def steps(kept=[]):
+            while True:
+                {KEEP}
+                yield
+        for _ in steps():
+            pass
+    """
+    ran = run(source, QUICK, "--loop=train.py:3")
+    assert "--loop=train.py:3 was never seen to run, or is in a generator" in ran.stdout
     assert "keep it as" not in ran.stdout

@@ -5,7 +5,7 @@ import os
 
 import pytest
 from scenario_runs import lean_tensorflow
-from script_runs import run_fixture  # noqa: F401
+from script_runs import run_fixture, write  # noqa: F401
 
 FIT = """
     import keras, numpy as np
@@ -18,13 +18,19 @@ FIT = """
     x = np.ones((64_000, 4))
     model.fit(x, x[:, :1], epochs=10**6, verbose=0, callbacks=[Preview()])
 """
-# The loop is in C, so only the iterator can tell of it.
+# The loop is in an installed package that leakcheck knows nothing of.
+TRAINER = """
+    def drive(step, data):
+        for batch in data:
+            step(batch)
+"""
 CONSUMED = """
-    import collections, {library}
+    sys.path.append("site-packages")
+    import trainer, {library}
     kept = []
     def step(batch):
         kept.append(bytes(50_000)); time.sleep(0.005)
-    collections.deque(map(step, {data}), maxlen=0)
+    trainer.drive(step, {data})
 """
 DATASET = CONSUMED.format(library="tensorflow", data="tensorflow.data.Dataset.range(10**9)")
 LOADER = CONSUMED.format(library="torch", data="torch.utils.data.DataLoader(range(10**9))")
@@ -34,12 +40,13 @@ LOADER = CONSUMED.format(library="torch", data="torch.utils.data.DataLoader(rang
     ("library", "source", "loop"),
     [
         ("keras", FIT, "Keras's fit at train.py:10"),
-        ("tensorflow", DATASET, "the tf.data iterator at train.py:6"),
-        ("torch", LOADER, "the DataLoader at train.py:6"),
+        ("tensorflow", DATASET, "Trainer's drive at train.py:7"),
+        ("torch", LOADER, "Trainer's drive at train.py:7"),
     ],
     ids=["fit", "dataset", "loader"],
 )
-def test_a_librarys_loop_is_found_and_its_leak_explained(run, library, source, loop):
+def test_a_librarys_loop_is_found_and_its_leak_explained(run, tmp_path, library, source, loop):
+    write(tmp_path, TRAINER, "site-packages/trainer.py")
     if not importlib.util.find_spec(library):
         pytest.skip(f"{library} is not installed")
     ran = run(source, "--max-seconds=4", env=os.environ | lean_tensorflow())

@@ -41,6 +41,11 @@ def test_a_buffer_that_fills_exits_0():
     assert "leakcheck watch: bounded" in finished.stdout
 
 
+def test_a_buffer_that_was_flushed_too_seldom_to_tell_exits_4():
+    finished = watch("--", *script(f"{LEAK}; len(kept) == 100 and kept.clear()", 2))
+    assert (finished.returncode, "inconclusive" in finished.stdout) == (4, True), finished.stdout
+
+
 def test_lost_descriptors_are_named():
     finished = watch(*script("os.open(os.devnull, os.O_RDONLY)"))
     assert finished.returncode == 1

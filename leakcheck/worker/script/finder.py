@@ -165,8 +165,7 @@ class Finder:
         return FrameTrace(frame, sites, self._events) if sites else None
 
     def _is_in_nest(self, frame: FrameType) -> bool:
-        code = frame.f_code
-        return self.chosen is not None and any(each is code for each in self.chosen.codes)
+        return self.chosen is not None and frame.f_code in self.chosen.codes
 
     def _is_worth_tracing(self, passes: List[Pass], now: float) -> bool:
         """A loop of quick lines, such as builds an index, is left at full speed until it lasts."""

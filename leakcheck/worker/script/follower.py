@@ -15,6 +15,7 @@ from leakcheck.worker.buffers.search import users_namespaces
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Steps
 from leakcheck.worker.script import faults, messages
+from leakcheck.worker.script.compilers import call_uncompiled
 from leakcheck.worker.script.finder import Finder, is_in_our_code
 from leakcheck.worker.script.messages import Headway, LeftLoop, Order
 from leakcheck.worker.script.nest import Nest
@@ -43,8 +44,7 @@ class Follower:
         guarded = self._guarded
         events = Events(guarded(self._turn), guarded(self._leave), guarded(self._return))
         self._finder = Finder(events, self._change, named, warmup)
-        self._look = guarded(self._look_at)
-        self._ticker = Ticker(self._tick, _SEEKING_TICK_SECONDS)
+        self._ticker = Ticker(guarded(self._tick), _SEEKING_TICK_SECONDS)
         self._is_on, self._is_busy, self._is_look_due = True, False, False
         self._order: Optional[Order] = None  # to be carried out at the next step
         self._work = contextlib.ExitStack()  # ends the measurement or the search
@@ -92,7 +92,7 @@ class Follower:
                 return
             self._is_busy = True
             try:
-                work(*arguments)
+                call_uncompiled(work, *arguments)
             except Exception as error:
                 programs = faults.raised_by_a_handler(error)
                 if programs:
@@ -106,7 +106,7 @@ class Follower:
     def _tick(self, frame: FrameType) -> None:
         self._is_look_due = True  # in a quick loop, most ticks interrupt the tracing of a line
         if not is_in_our_code(frame):
-            self._look(frame)
+            self._look_at(frame)
 
     def _look_at(self, frame: FrameType) -> None:
         self._is_look_due, finder = False, self._finder

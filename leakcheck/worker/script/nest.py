@@ -82,7 +82,6 @@ def _short(path: str) -> str:
 
 def _is_followed(outermost: Site, stack: List[FrameType]) -> bool:
     lines = [*(frame.f_lineno for frame in stack[:-1]), outermost.last]
-    return any(
-        is_users_file(frame.f_code.co_filename) and sites.has_code_after(frame, line)
-        for frame, line in zip(stack, lines)
-    )
+    users = [each for each in zip(stack, lines) if is_users_file(each[0].f_code.co_filename)]
+    # With none, the program is an installed package, and its own code is not known.
+    return not users or any(sites.has_code_after(frame, line) for frame, line in users)

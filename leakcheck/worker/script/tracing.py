@@ -49,6 +49,7 @@ class FrameTrace:
         self._sites, self._events = sites, events
         self._restarts = {site.restart: site for site in sites if site.restart is not None}
         self._by_line: Dict[int, Tuple[Site, ...]] = {}
+        self._nests: Dict[Tuple[Site, ...], Tuple[Site, ...]] = {}
         self._inside: Tuple[Site, ...] = ()
         self._line = 0
         self.catch_up(frame)
@@ -87,13 +88,12 @@ class FrameTrace:
             self._events.on_turn(self.passes[-1], frame)
 
     def _sites_at(self, line: int) -> Tuple[Site, ...]:
-        try:
-            return self._by_line[line]
-        except KeyError:
-            found = tuple(site for site in self._sites if site.first <= line <= site.last)
+        if line not in self._by_line:
+            # No generator, since this may run where `torch.compile` is handed each frame.
+            found = [site for site in self._sites if site.first <= line <= site.last]
             # One tuple for all lines of a loop, so that most events need only compare identities.
-            found = next((each for each in self._by_line.values() if each == found), found)
-            return self._by_line.setdefault(line, found)
+            self._by_line[line] = self._nests.setdefault(tuple(found), tuple(found))
+        return self._by_line[line]
 
     def _go_to(self, inside: Tuple[Site, ...]) -> None:
         for ended in self._move(inside):

@@ -1,0 +1,83 @@
+"""From the verdicts of a script's loops, and the record of its run, to the program's verdict."""
+
+import random
+
+import pytest
+
+from leakcheck.analysis import record
+from leakcheck.analysis.timeline import Reading
+from leakcheck.result import Result
+from leakcheck.supervisor.script_loops import ScriptLoop, program_result
+from leakcheck.units import Rate
+
+LIMIT = Rate(per_second=100e6 / 3600)
+
+
+def program(*loops, runs_on=False):
+    """Each loop is its verdict, its seconds, and whether it has epochs."""
+    made, now = [], 0
+    for verdict, seconds, repeats in loops:
+        found = {"title": f"loop {len(made)}", "is_named": False}
+        result = Result("train.py", verdict=verdict, loop=found["title"])
+        made.append(ScriptLoop(found, now, now + seconds, seconds, repeats, result=result))
+        now += seconds
+    if runs_on:
+        made[-1].ended = None
+    return program_result(made)
+
+
+@pytest.mark.parametrize(
+    ("loops", "verdict"),
+    [
+        ([("leak", 2, False), ("flat", 20, False)], "flat"),
+        ([("leak", 60, False), ("flat", 70, True)], "flat"),
+        ([("leak", 12, False), ("flat", 9, False)], "leak"),
+        ([("leak", 10, True), ("flat", 15, False)], "leak"),
+        ([("leak", 10, False), ("flat", 15, False)], "inconclusive"),
+        ([("flat", 60, True), ("leak", 3, False)], "flat"),
+        ([("flat", 25, False), ("leak", 10, False)], "leak"),
+        ([("leak", 2, False), ("leak", 20, True)], "leak"),
+        ([("inconclusive", 1, False), ("flat", 20, True)], "flat"),
+        ([("inconclusive", 20, True), ("flat", 5, False)], "inconclusive"),
+        ([("leak", 2, False), (None, 60, False)], None),
+    ],
+)
+def test_growth_that_ended_is_weighed_against_the_level_work(loops, verdict):
+    assert program(*loops).verdict == verdict
+
+
+def test_a_loop_that_still_grows_is_never_outweighed():
+    assert program(("flat", 600, True), ("leak", 30, False), runs_on=True).verdict == "leak"
+
+
+def test_a_pass_names_the_growth_that_it_let_go():
+    (note,) = program(("leak", 2, False), ("flat", 20, False)).notes
+    assert note.startswith("loop 0 grew, but it ended after 2 s")
+
+
+def judged(extra):
+    """An hour with 20 MB of teeth in the heap, and that much more at each second."""
+    noise = random.Random(0)
+    readings = [
+        Reading(at, dict.fromkeys(("heap", "rss"), 5e8 + noise.uniform(0, 2e7) + extra(at)))
+        for at in range(0, 3600, 4)
+    ]
+    measured = record.ceiling(readings[:10], since=0)
+    names = record.risen(measured, record.floor(readings), LIMIT, {})
+    return names and record.judge_floor(readings, names, LIMIT, False).judgement.verdict
+
+
+def test_teeth_and_growth_under_the_limit_are_no_rise():
+    assert judged(lambda at: at * 50e6 / 3600) == []
+
+
+def test_what_is_kept_every_few_minutes_is_a_leak():
+    assert judged(lambda at: at // 400 * 100e6) == "leak"
+
+
+def test_one_early_step_has_levelled_off():
+    assert judged(lambda at: (at > 600) * 300e6) == "bounded"
+
+
+def test_one_step_at_the_very_end_is_not_a_pass():
+    assert judged(lambda at: (at > 3400) * 300e6) == "inconclusive"
