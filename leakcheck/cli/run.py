@@ -27,9 +27,8 @@ from leakcheck.worker.script.messages import Program
 
 _QUIET_EXIT_SECONDS = 3.0  # a stopped program that ends by then has its output before our verdict
 _KILLED_BY = 128  # plus a signal's number is the status that a shell reports
-_IF_IT_PREPARES = (
-    "if this loop is not the program's main work, name the one that is with --loop FILE:LINE"
-)
+_IF_IT_LOADS = "if this loop only loads data, name the one that trains with --loop FILE:LINE"
+_NOT_REACHED = "the code after this loop was not reached; --to-end follows that too"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -164,8 +163,11 @@ def _describe(ran: Ran, arguments: argparse.Namespace) -> str:
         lines.append(f"the program was stopped {f'by {stopped_by}' if stopped_by else 'there'}")
     if result.verdict == "leak" and ran.findings is None:
         lines.append("it ended before there was time to look for the cause")
-    if ran.may_be_preparation and not arguments.loop:
-        lines.append(_IF_IT_PREPARES)
+    if ran.is_followed and not arguments.loop:
+        if result.verdict in ("leak", "inconclusive") and not result.epoch_growth:
+            lines.append(_IF_IT_LOADS)
+        elif ran.ending is Ending.JUDGED and result.verdict not in verdicts.FAILING:
+            lines.append(_NOT_REACHED)
     return "\n".join(lines)
 
 

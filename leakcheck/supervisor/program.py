@@ -42,7 +42,7 @@ _LEAST_IN_LOOPS = 1 / 10  # of a program's time; with less, its work is done els
 class Ran(Watched):
     findings: Found | None  # of the search for the holder
     files: list[str]  # the user's own that it ran
-    may_be_preparation: bool  # nothing that was seen says that the judged loop is the main work
+    is_followed: bool  # more of the user's code comes after the judged loop
 
 
 @contextlib.contextmanager
@@ -148,8 +148,8 @@ class Supervision:
         findings = self.monitor.findings if self._result.loop else None
         files = ended["files"] if ended else []
         loop = script_loops.deciding(self.monitor.loops)
-        is_unsure = bool(loop and loop.found["is_followed"] and (loop.may_grow or not loop.ended))
-        return Ran(self._result, self.ending, status, self._seconds, findings, files, is_unsure)
+        is_followed = loop is not None and loop.found["is_followed"]
+        return Ran(self._result, self.ending, status, self._seconds, findings, files, is_followed)
 
     def awaited(self) -> str:
         """What a program that has its verdict is still doing."""

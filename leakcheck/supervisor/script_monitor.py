@@ -17,6 +17,7 @@ from leakcheck.settings import Settings
 from leakcheck.supervisor import script_loops, script_record
 from leakcheck.supervisor.monitor import Monitor
 from leakcheck.supervisor.policy import Policy
+from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.script_loops import ScriptLoop
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.watching import Ending, Terms, Watcher
@@ -68,6 +69,7 @@ class ScriptMonitor(Monitor):
         self.ended: Ended | None = None  # once the program's own code has returned
         self.blindness: str | None = None  # why loops are no longer seen
         self._cells = progress.cells
+        self._concluded: Sampler | None = None  # answers a program that does not know it yet
         self._reported = 0.0  # by the record's clock
         self._looked_at = 0  # how many samples there were at the last early look
         add = self.handlers.add
@@ -98,13 +100,11 @@ class ScriptMonitor(Monitor):
             loop.record(
                 result, is_whole, script_record.highest_of_measurement(self.watcher, result)
             )
-        if not self._runaway:
-            self.sampler, self.guard.ceilings = None, {}
+        if sampler and not self._runaway:
+            self._concluded, self.sampler, self.guard.ceilings = sampler, None, {}
 
     def stop_runaway(self) -> None:
-        if self.loop and self.loop.fails:
-            self.conclude()
-        else:
+        if not (self.loop and self.loop.fails):
             super().stop_runaway()
         self.stop_for = Ending.OUT_OF_MEMORY
 
@@ -203,6 +203,9 @@ class ScriptMonitor(Monitor):
     def _end_script(self, ended: Ended) -> None:
         self.ended = ended
         self._note_packages(ended["environment"])
+
+    def _loop_sampler(self) -> Sampler:
+        return self.sampler or self._concluded or super()._loop_sampler()
 
     def _loop(self, message: Beginning) -> bool:
         if self.is_script and self.order != "measure":

@@ -34,12 +34,23 @@ _INERT = LEAVES | {
 
 
 class Path:
-    __slots__ = ("count", "depth", "key", "kind", "label", "parent", "round", "sample", "size")
+    __slots__ = (
+        "count",
+        "depth",
+        "key",
+        "kind",
+        "label",
+        "parent",
+        "round",
+        "sample",
+        "sampled_at",
+        "size",
+    )
 
     def __init__(self, key: int, parent: Optional["Path"], label: str, kind: Kind) -> None:
         self.key, self.parent, self.label, self.kind = key, parent, label, kind
         self.depth: int = parent.depth + 1 if parent else 0
-        self.count = self.size = 0.0
+        self.count = self.size = self.sampled_at = 0.0
         self.round = 0
         self.sample: Any = None
 
@@ -133,7 +144,8 @@ class Census:
             path = self.paths[key] = Path(key, parent, label, kind)
             path.round = self.rounds
         path.count += weight
-        path.sample = thing
+        if path.count >= 2 * path.sampled_at:  # not the last, which is often a stray among the many
+            path.sample, path.sampled_at = thing, path.count
         try:  # noqa: SIM105 (this runs a million times)
             path.size += weight * kind.size(thing)
         except Exception:
