@@ -132,7 +132,8 @@ class Supervision:
         has_exited = self._process.poll() is not None
         self._relay.pass_on(self._process)
         self.monitor.may_stop = not (self._relay.was_interrupted or self._result)
-        self._observe()
+        if not has_exited:
+            self._observe()
         while has_exited and self._channel and self._is_connected and self._serve(0):
             pass  # its last words
         if self.ending is None and (ending := self._reason_to_end(has_exited)):
@@ -185,8 +186,10 @@ class Supervision:
         self._watcher.poll(self._terms.max_memory, looks_for_imports=not monitor.loop)
 
     def _serve(self, seconds: float) -> bool:
-        source = self._channel or self._listener
-        if not readable([source] if self._is_connected else [], seconds):
+        if not self._is_connected:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+        if not (self._is_connected and readable([self._channel or self._listener], seconds)):
             return False
         if self._channel is None:
             self._channel = self._listener.accept(0)
