@@ -22,9 +22,6 @@ class Signal:
     # Whether its bytes cost RAM. If not, it can convict a run, but it has no part in a pass: it
     # sets no level or resolution, and its noise leaves nothing inconclusive.
     is_memory: bool = True
-    # Whether a sample may lack it, because there is nothing of the kind. These rows came after the
-    # first release, so a `leak.track` may have the same name, and then takes the row's place.
-    is_optional: bool = False
     # The file in supervisor/readers/ whose `read(process)` is summed over the process tree. Without
     # one it comes from the worker's counters, or from reading the tree as a whole.
     reader: str | None = None
@@ -53,7 +50,6 @@ CHILD_HEAP = Signal(
     "bytes",
     None,
     _HEAP_GRAIN,
-    is_optional=True,
     caption="the part of the heap that is in child processes",
 )
 COPIED = Signal(
@@ -61,7 +57,6 @@ COPIED = Signal(
     "bytes",
     None,
     _RSS_GRAIN,
-    is_optional=True,
     caption="pages that forked processes shared at first, and have since copied",
 )
 TMPFS = Signal(
@@ -70,7 +65,6 @@ TMPFS = Signal(
     "tmpfs",
     _RSS_GRAIN,
     may_shrink=True,
-    is_optional=True,
     caption="shared memory segments, and files that are kept in RAM",
 )
 DEVICE = Signal(
@@ -79,7 +73,6 @@ DEVICE = Signal(
     "device",
     _HEAP_GRAIN,
     may_shrink=True,
-    is_optional=True,
     caption="live tensors on accelerators, or on the CPU where there is none",
 )
 VIRTUAL = Signal(
@@ -89,7 +82,6 @@ VIRTUAL = Signal(
     _VIRTUAL_GRAIN,
     may_shrink=True,
     is_memory=False,
-    is_optional=True,
     caption="address space that is neither malloc's nor a thread's stack",
 )
 

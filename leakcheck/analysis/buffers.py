@@ -169,7 +169,6 @@ class Buffers:
     def _net_series(self) -> Iterator[tuple[str, Array]]:
         samples = self.raw.samples
         names = [n for n in ("rss", "heap", "outside", "device") if n in self.raw.last.values]
-        names = [name for name in names if name not in self.raw.budget.tracked]
         read = {n: np.array([s.values.get(n, 0) for s in samples], float) for n in names}
         held = {name: np.zeros(len(samples)) for name in ("rss", "heap", "outside", "device")}
         for holder in self._bounded + self._feeders:

@@ -192,7 +192,6 @@ class Evidence:
             name
             for name in names
             if name in self.last.values
-            and name not in self.budget.tracked
             and signals.TABLE[name].option in self.settings.signals
         ]
 
@@ -214,7 +213,7 @@ class Evidence:
         tracked, signal = self.budget.tracked.get(name), signals.TABLE.get(name)
         if tracked is not None and tracked != Rate():
             return Trend(x, y, tracked.at(self.step_seconds), may_shrink=True, epoch=epoch)
-        if tracked is not None or signal is None or signal.unit == "count":
+        if signal is None or signal.unit == "count":
             return CountTrend(x, y, epoch)
         grain = signal.grain + self._slack(name)
         if signal.is_resident:

@@ -36,7 +36,7 @@ class Judgement:
 
 
 def _blaming(judgement: Judgement, evidence: Evidence, name: str) -> Judgement:
-    signal = None if name in evidence.budget.tracked else signals.TABLE.get(name)
+    signal = signals.TABLE.get(name)
     return replace(judgement, signal=(signal and signal.option) or name, culprit=name)
 
 

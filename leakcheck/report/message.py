@@ -30,7 +30,7 @@ def sparkline(samples: Sequence[Sequence[float]], width: int = 10, least_range: 
 
 
 def is_in_bytes(result: Result, name: str) -> bool:
-    """A tracked counter has a limit of its own, and may have taken a signal's name."""
+    """A tracked counter has a limit of its own, and in a stored result may have a signal's name."""
     return name in BYTE_SIGNALS and "limit" not in result.signals.get(name, {})
 
 

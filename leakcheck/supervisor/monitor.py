@@ -19,7 +19,7 @@ from leakcheck.units import Rate
 from leakcheck.worker import messages
 from leakcheck.worker.messages import PASSED, Beginning, BlockBudget, Ending, Packages, Tracking
 
-_OWN_SIGNALS = ("collected", *(name for name, row in signals.TABLE.items() if not row.is_optional))
+_OWN_SIGNALS = ("collected", *signals.TABLE)
 
 
 def replies_that_let_go() -> Handlers:

@@ -102,22 +102,13 @@ class Leak:
         return Loop(self._channel, self._progress, self._heap, self._tracked, collect)
 
     def _begin_stepping(self, steps_per_epoch: Optional[int] = None, length: int = 0) -> Steps:
-        """`length` says that the loop has epochs, whose ends `_end_epoch()` will tell."""
+        """`length` says that the loop has epochs, whose ends `end_epoch()` will tell."""
         __tracebackhide__ = True
         if self._steps is None:
             loop = self._begin(steps_per_epoch)
             loop.input.length, loop.input.may_end = length, bool(length)
             self._steps = Steps(loop)
         return self._steps
-
-    def _end_epoch(self) -> bool:
-        with self._step_lock:
-            return self._begin_stepping().end_epoch()
-
-    def _conclude(self) -> None:
-        """The loop has ended by itself, so judge what there is."""
-        with self._step_lock:
-            self._begin_stepping().conclude()
 
     def _block(self, budget: messages.BlockBudget) -> ContextManager[None]:
         @contextlib.contextmanager

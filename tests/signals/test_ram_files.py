@@ -76,8 +76,6 @@ def test_reused_files(leak):
 
 def test_a_counter_of_the_same_name(leak):
     leak.track("tmpfs", lambda: 7)
-    for step in leak.loop():
-        write(f"untracked{step}")
 """
 LEAKS = (
     "segments",
@@ -125,9 +123,9 @@ def test_a_neighbours_files_do_not_count(run):
     assert entry["signals"]["tmpfs"]["samples"][-1][1] == 8 * 20_480
 
 
-def test_a_tracked_counter_may_take_the_name(run):
+def test_a_tracked_counter_may_not_switch_the_signal_off(run):
     entry = run["test_a_counter_of_the_same_name"]
-    assert {value for _, value in entry["signals"]["tmpfs"]["samples"]} == {7}
+    assert "leak.track('tmpfs') needs a name of its own" in entry["message"]
 
 
 def queue_of_batches(leaked_each):
