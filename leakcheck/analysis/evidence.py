@@ -191,8 +191,7 @@ class Evidence:
         return [
             name
             for name in names
-            if name in self.last.values
-            and signals.TABLE[name].option in self.settings.signals
+            if name in self.last.values and signals.TABLE[name].option in self.settings.signals
         ]
 
     def _views(self, name: str) -> Iterator[Trend]:

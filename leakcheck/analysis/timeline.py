@@ -1,7 +1,8 @@
 """Readings of a program by time: which of them show its work, and the verdict on those."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -30,6 +31,7 @@ _LONGEST_EVALUATION = 1 / 3  # of a run: a level end that is longer is the work 
 _HOLES_BY_SCRATCH, _LARGEST_HOLE = 2, 64 * 2**20
 _LEAST_HOLE = 1 / 8  # of the scratch; a healthy floor that kept rising had larger steps
 _MOST_HIDDEN = 1e6  # bytes a second in holes that were seen to form: 29 GB in a working day
+_IS_IMPORTING = attrgetter("is_importing")
 
 # "flushes": too few were seen. "ending": the growth stopped only as the work did.
 # "holes": malloc's free space could be all of the growth, or could hide a large leak.
@@ -42,6 +44,7 @@ class Reading:
     values: dict[str, float]
     libraries: int = 0  # how many different native libraries have been loaded so far
     activity: float | None = None  # stays the same for as long as the program does nothing
+    is_importing: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,9 +97,11 @@ def judge_plainly(part: list[Reading], limit: Rate, signals: tuple[str, ...]) ->
     return Finding(judge(_as_samples(part), Budget(Settings(limit, signals=signals))), part)
 
 
-def working_seconds(readings: list[Reading], since: float) -> float:
-    """The time from then on, without any at the end in which the program did nothing."""
-    return _length(_before_idling([each for each in readings if each.seconds >= since]))
+def longest_work(readings: list[Reading], start: float, end: float) -> list[Reading]:
+    """The longest stretch of that time with no import, and with no idling at its end."""
+    between = (each for each in readings if start <= each.seconds <= end)
+    runs = [list(run) for imports, run in groupby(between, _IS_IMPORTING) if not imports]
+    return _before_idling(max(runs, key=_length, default=[]))
 
 
 def _judge_stretch(part: list[Reading], limit: Rate, exited: bool) -> Finding:

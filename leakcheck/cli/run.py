@@ -164,7 +164,7 @@ def _describe(ran: Ran, arguments: argparse.Namespace) -> str:
     if result.verdict == "leak" and ran.findings is None:
         lines.append("it ended before there was time to look for the cause")
     if ran.is_followed and not arguments.loop:
-        if result.verdict in ("leak", "inconclusive") and not result.epoch_growth:
+        if result.verdict in ("leak", "inconclusive") and not result.epochs:
             lines.append(_IF_IT_LOADS)
         elif ran.ending is Ending.JUDGED and result.verdict not in verdicts.FAILING:
             lines.append(_NOT_REACHED)

@@ -75,7 +75,7 @@ def running(
         stack.callback(_wait, process, relay)
         tree = ProcessTree(process.pid, folder=str(folder))
         monitor = ScriptMonitor(name, _settings(program, terms), tree, progress, 1, policy)
-        monitor.to_end = program["to_end"]
+        monitor.to_end, monitor.warmup = program["to_end"], program["warmup"]
         supervision = Supervision(name, process, relay, listener, monitor, progress, terms)
         stack.callback(supervision.hang_up)
         yield supervision
@@ -138,6 +138,8 @@ class Supervision:
             pass  # its last words
         if self.ending is None and (ending := self._reason_to_end(has_exited)):
             self._end(ending)
+        if self.monitor.is_stuck and not self._was_interrupted:
+            self._interrupt(Ending.JUDGED)
         if self._watcher.rss >= self._machine and self.ending is Ending.OUT_OF_MEMORY:
             self._tree.kill()
         return not has_exited
@@ -155,10 +157,8 @@ class Supervision:
     def awaited(self) -> str:
         """What a program that has its verdict is still doing."""
         ended = self.monitor.ended
-        if not (self.monitor.has_stopped or self._was_interrupted):
-            return "the program, which is not in its loop and so is not stopped"
         if ended is None:
-            return "the program's `finally` blocks and handlers"
+            return "the program's `finally` blocks, or for its end if it has caught the stop"
         if ended["threads"]:
             return f"the program's threads ({', '.join(ended['threads'])})"
         return "the program's exit handlers and child processes"
@@ -237,7 +237,7 @@ class Supervision:
         # After its loops a program may be saving, which is not to be cut short.
         in_loops = sum(loop.seconds for loop in monitor.loops)
         is_elsewhere = in_loops < _LEAST_IN_LOOPS * watcher.seconds
-        return self._interrupt(Ending.OUT_OF_TIME) if is_elsewhere else Ending.EXITED
+        return self._interrupt(Ending.OUT_OF_TIME) if is_elsewhere else None
 
     def _has_been_quiet(self) -> bool:
         """Whether no loop has been in sight for so long that it is judged from outside."""
@@ -268,14 +268,14 @@ class Supervision:
         monitor.conclude()
         result = monitor.result()
         in_loops = sum(loop.seconds for loop in monitor.loops)
-        is_brief = in_loops < _LEAST_IN_LOOPS * timeline.working_seconds(
-            watcher.readings, watcher.last_import
-        )
-        if not monitor.loops or (is_brief and not any(each.measurements for each in monitor.loops)):
+        work = timeline.longest_work(watcher.readings, 0, watcher.seconds)
+        is_brief = work and in_loops < _LEAST_IN_LOOPS * (work[-1].seconds - work[0].seconds)
+        is_unmeasured = not any(loop.measurements for loop in monitor.loops)
+        if not monitor.loops or (is_unmeasured and (is_brief or monitor.blindness)):
             if ending is Ending.OUT_OF_TIME and not monitor.to_end:
                 terms = replace(terms, warmup=self._started)
             outside = watcher.result(self._name, terms, ending)
-            outside.notes.insert(0, ": ".join(filter(None, [NO_LOOP, monitor.blindness])))
+            outside.notes.insert(0, monitor.blindness or NO_LOOP)
             result = replace(outside, environment=result.environment)
         elif result.verdict is None:
             result.notes = [why_no_verdict(result)]

@@ -1,6 +1,7 @@
 """One worker's life, from its start to its exit or its killing."""
 
 import contextlib
+import math
 import os
 import sys
 import time
@@ -125,6 +126,8 @@ class Run:
                 self._end_after_exit()
                 return
             guard.poll()
+            if self.monitor.is_script:
+                self.monitor.watcher.poll(math.inf, looks_for_imports=False)
         except ChannelClosedError:
             self._await_exit(_EXIT_SECONDS if self.stage == "exit" else _STACKS_SECONDS)
             self._end_after_exit()

@@ -17,7 +17,8 @@ _SAME_RATE = 0.25  # a short measurement of one leak is off by less
 # time. It is a leak if it outweighs that work, and a small part of the program if that is double.
 _SMALL_PART = 2.0
 _WEIGHT_WITH_EPOCHS = 2.0  # training goes over its data again and again, and loading once
-_WEIGHT_OF_EARLIER_WORK = 1 / 4  # preparing may well take longer than a short trial of training
+_WEIGHT_OF_EARLIER_WORK = 1 / 2  # preparing may well take longer than a short trial of training
+_WEIGHT_OF_START_UP = 1 / 4  # growth with no loop in sight, before one: mostly reading or compiling
 
 
 @dataclass(eq=False)
@@ -27,6 +28,7 @@ class ScriptLoop:
     ended: float | None = None  # None while it is followed
     seconds: float = 0.0  # in all its stretches
     repeats: bool = False  # it has epochs
+    is_loop: bool = True  # or else a stretch of work with no loop in sight
     epoch_loop: str | None = None
     result: Result | None = None
     measurements: int = 0  # that ran for as long as the analysis wished
@@ -87,7 +89,8 @@ def outweighed(loop: ScriptLoop, loops: Sequence[ScriptLoop]) -> float:
     others = sum(
         each.weight * (1 if each.began > loop.began else _WEIGHT_OF_EARLIER_WORK) for each in level
     )
-    return others / max(loop.weight, math.ulp(1))
+    is_start_up = not loop.is_loop and any(each.began > loop.began for each in loops)
+    return others / max(loop.weight * (_WEIGHT_OF_START_UP if is_start_up else 1), math.ulp(1))
 
 
 def in_the_way(loops: Sequence[ScriptLoop]) -> list[ScriptLoop]:
@@ -102,7 +105,7 @@ def deciding(loops: Sequence[ScriptLoop]) -> ScriptLoop | None:
     if growing := in_the_way(loops):
         return max(growing, key=lambda each: (each.fails, -outweighed(each, loops), each.weight))
     level = (loop for loop in loops if not loop.may_grow)
-    return max(level, key=lambda each: each.weight, default=None)
+    return max(level, key=lambda each: (each.is_loop, each.weight), default=None)
 
 
 def program_result(loops: Sequence[ScriptLoop]) -> Result | None:
@@ -113,8 +116,8 @@ def program_result(loops: Sequence[ScriptLoop]) -> Result | None:
     if chosen.fails and outweighed(chosen, loops) >= 1:
         result = replace(result, verdict="inconclusive", forecast=None)
         result.notes = [
-            f"it grew until it ended after {format_seconds(chosen.seconds)}, and level work took "
-            "about as long, so it may leak or only load data"
+            f"{chosen.found['title']} grew until it ended, after {format_seconds(chosen.seconds)}. "
+            "That is too large a part of the program to tell a leak from loading or collecting data"
         ]
     for loop in loops:
         if loop is not chosen and loop.fails and result.verdict != "leak":

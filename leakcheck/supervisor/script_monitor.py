@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from leakcheck import verdicts
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis import timeline
 from leakcheck.analysis.decide import judge
 from leakcheck.protocol import Progress, ScenarioError
 from leakcheck.result import Result, step_seconds
@@ -20,7 +19,7 @@ from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.script_loops import ScriptLoop
 from leakcheck.supervisor.tree import ProcessTree
-from leakcheck.supervisor.watching import Ending, Terms, Watcher
+from leakcheck.supervisor.watching import Ending, Watcher
 from leakcheck.worker import messages as scenario_messages
 from leakcheck.worker.findings import Found
 from leakcheck.worker.messages import Beginning, Packages
@@ -34,9 +33,6 @@ _DENSE_SECONDS = 8.0  # until then the analysis, which plans for a whole budget,
 _DENSE_SAMPLES = 16  # in the time so far
 _SETTLE_SECONDS = 1.0  # for other threads before a sample, which keeps a pause under 2 s
 _ONE_LOOP = "a test can have only one loop or script; give the second a test of its own"
-_AFTER_THE_LOOPS = FoundLoop(
-    title="the work after the last loop", seconds=0, is_followed=False, is_named=False
-)
 
 NO_LOOP = (
     "no loop was found that runs for long enough: it must be a `for` or `while` in the main "
@@ -58,17 +54,20 @@ class ScriptMonitor(Monitor):
     ) -> None:
         super().__init__(name, settings, tree, progress, workers, policy)
         self.watcher = Watcher(tree)  # keeps the record
+        self.watcher.is_importing = lambda: bool(progress.cells[Progress.IMPORTER])
         self.is_script = False
+        self.warmup = 0.0  # seconds at the start that are not judged
         self.to_end = False  # follow the whole job, and never stop it at a verdict
         self.may_stop = True  # no longer, once a signal has asked the program to end
         self.stop_for: Ending | None = None  # a reason to stop it, when it next reports
-        self.has_stopped = False
+        self.has_stopped = self.is_stuck = False
         self.loop: ScriptLoop | None = None  # the one that is followed now
         self.loops: list[ScriptLoop] = []
         self.order: str | None = None  # the last that was given
         self.ended: Ended | None = None  # once the program's own code has returned
         self.blindness: str | None = None  # why loops are no longer seen
         self._cells = progress.cells
+        self._gaps: list[ScriptLoop] = []  # the work before each loop, with none in sight
         self._concluded: Sampler | None = None  # answers a program that does not know it yet
         self._reported = 0.0  # by the record's clock
         self._looked_at = 0  # how many samples there were at the last early look
@@ -80,6 +79,7 @@ class ScriptMonitor(Monitor):
         add(messages.SCRIPT_NEW_EPOCHS, lambda _: self._loop_sampler().forget_epochs())
         add(messages.SCRIPT_FINDINGS, self._note_findings)
         add(messages.SCRIPT_STOPPED, self._note_stop)
+        add(messages.SCRIPT_STUCK, self._note_stuck)
         add(messages.SCRIPT_BLIND, self._note_blindness)
         add(messages.SCRIPT_END, self._end_script)
 
@@ -117,7 +117,7 @@ class ScriptMonitor(Monitor):
             last = self.loop or script_loops.deciding(self.loops)
             result = replace(current, loop=last.found["title"] if last else None)
         if self.blindness:
-            result.notes.append(f"no loop was followed after this: {self.blindness}")
+            result.notes.append(self.blindness)
         stopped = self.stop_for.value if self.stop_for and self.has_stopped else None
         return replace(
             result, environment=current.environment, known_leak=current.known_leak, stopped=stopped
@@ -131,32 +131,43 @@ class ScriptMonitor(Monitor):
         return ending
 
     def _judged_loops(self) -> list[ScriptLoop]:
-        """Each held against the record, and then the work that followed them, if that matters."""
-        watcher, settings = self.watcher, self._settings
+        """Each held against the record, with the work before, between and after them."""
         loops = [
-            replace(loop, result=script_record.held_against(watcher, loop, settings.memory))
+            replace(
+                loop, result=script_record.held_against(self.watcher, loop, self._settings.memory)
+            )
             for loop in self.loops
         ]
-        if self.loop or not loops:
-            return loops
-        since = max(loop.ended or 0 for loop in loops)
-        terms = Terms(settings.max_slope, None, math.inf, since, settings.memory)
-        rest = watcher.result(self._name, terms, Ending.EXITED)
-        seconds = timeline.working_seconds(watcher.readings, since)
-        if rest.verdict == "leak" or (rest.verdict and seconds > sum(e.seconds for e in loops)):
-            rest.notes.insert(0, f"no loop was in sight after {loops[-1].found['title']}")
-            loops.append(ScriptLoop(_AFTER_THE_LOOPS, since, since + seconds, seconds, result=rest))
-        return loops
+        last = self._work_since_loop(self.watcher.seconds) if loops and not self.loop else None
+        in_loops = sum(loop.seconds for loop in loops)
+        if last and (last.fails or last.seconds > in_loops):
+            loops.append(last)
+        return [*self._weighed_gaps(), *loops]
+
+    def _weighed_gaps(self) -> list[ScriptLoop]:
+        """Start-up is often noisy, and is no level work by which a later loop could be excused."""
+        first = min((loop.began for loop in self.loops), default=0)
+        return [gap for gap in self._gaps if gap.fails or not (gap.may_grow or gap.began < first)]
+
+    @property
+    def _last_end(self) -> float:
+        return max((loop.ended or 0 for loop in self.loops), default=self.warmup)
+
+    def _work_since_loop(self, end: float) -> ScriptLoop | None:
+        start = self._last_end
+        return script_record.work_between(self.watcher, start, end, self._name, self._settings)
 
     def _begin_script(self, packages: Packages) -> None:
         if self.is_script or self.sampler:
             raise ScenarioError(_ONE_LOOP)
         self.is_script, self.guard.settle_seconds = True, _SETTLE_SECONDS
+        self.warmup = max(self.warmup, self.watcher.seconds)
         self._settings = replace(self._settings, is_script=True)
         self.set_up(packages)
 
     def _follow(self, found: FoundLoop) -> None:
         self._reported = began = self.watcher.seconds - found["seconds"]
+        self._gaps += filter(None, [self._work_since_loop(began)])
         known = (each for each in self.loops if each.found["title"] == found["title"])
         self.loop, self.order = next(known, None) or ScriptLoop(found, began), None
         self.loop.began, self.loop.ended, self.loop.is_settled = began, None, False
@@ -171,6 +182,7 @@ class ScriptMonitor(Monitor):
         self.loop.seconds += self.loop.ended - self._reported
         if left["is_part_of_a_step"]:
             self.loops.remove(self.loop)
+            self._gaps = [gap for gap in self._gaps if gap.began < self._last_end]
         self.loop, self.order, self.watcher.heap = None, None, None
 
     def _progress(self, headway: Headway) -> Order:
@@ -196,8 +208,11 @@ class ScriptMonitor(Monitor):
         self.has_stopped = True
         self.stop_for = self.stop_for or Ending.JUDGED
 
+    def _note_stuck(self, _: None) -> None:
+        self.is_stuck = True
+
     def _note_blindness(self, reason: str) -> None:
-        self.blindness = reason
+        self.blindness = f"loops could not be followed: {reason}"
         self._leave(LeftLoop(idle_seconds=0, is_part_of_a_step=False))
 
     def _end_script(self, ended: Ended) -> None:
@@ -213,7 +228,8 @@ class ScriptMonitor(Monitor):
         return super()._loop(message)
 
     def _direct(self, loop: ScriptLoop) -> Order:
-        if self.stop_for and self.may_stop:
+        may_stop = self.may_stop and not loop.found["is_clean_up"]
+        if self.stop_for and may_stop:
             self.conclude()
             return _order("stop")
         if self.order == "measure" and not (self.sampler and self.sampler.judgement):
@@ -225,7 +241,7 @@ class ScriptMonitor(Monitor):
         if is_wanted and (not loop.is_settled or self._is_due_again(loop)):
             self._cells[Progress.BEGUN] = self._looked_at = 0
             return _order("measure") | {"seconds": self._longest_seconds / th.PASS_EPOCHS}
-        if self.to_end or not (self.may_stop and self._is_decided(loop)):
+        if self.to_end or not (may_stop and self._is_decided(loop)):
             return _order("rest")
         if loop.fails and loop.wants_longer_search:
             return self._search(loop, is_last=True)
@@ -250,7 +266,7 @@ class ScriptMonitor(Monitor):
         A loop that grows may only load data, and one that is level may only prepare it. So where
         more code follows, each is given time to end.
         """
-        others = [each for each in self.loops if each is not loop and each.ended]
+        others = [each for each in (*self._gaps, *self.loops) if each is not loop]
         if loop.found["is_named"] or not (loop.found["is_followed"] or others):
             return True
         if loop.seconds < max((each.seconds for each in others), default=0):
@@ -261,7 +277,8 @@ class ScriptMonitor(Monitor):
                 self._longest_seconds if is_followed else self._settings.seconds
             )
         is_named = any(each.found["is_named"] for each in others)
-        is_clear = is_named or all(each is loop for each in script_loops.in_the_way(self.loops))
+        growing = script_loops.in_the_way([*self._weighed_gaps(), *self.loops])
+        is_clear = is_named or all(each is loop for each in growing)
         return is_clear and loop.seconds >= self._settings.seconds
 
     def _seems_to_leak(self, loop: ScriptLoop) -> bool:
@@ -301,7 +318,7 @@ class ScriptMonitor(Monitor):
 
 def why_no_verdict(result: Result) -> str:
     if result.loop is None:
-        return "; ".join([NO_LOOP, *result.notes])
+        return result.notes[-1] if result.notes else NO_LOOP
     return f"{result.loop} was too short to judge, with {result.iterations or 0:,} iterations"
 
 

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from leakcheck.analysis import record
+from leakcheck.analysis import record, timeline
 from leakcheck.analysis.timeline import Reading
 from leakcheck.result import Result, step_seconds
+from leakcheck.settings import Settings
 from leakcheck.supervisor.script_loops import ScriptLoop
-from leakcheck.supervisor.watching import Watcher
-from leakcheck.units import Rate, format_number, format_size
+from leakcheck.supervisor.watching import Watcher, limit_by_time
+from leakcheck.units import Rate, format_number, format_seconds, format_size
+from leakcheck.worker.script.messages import FoundLoop
 
 
 def highest_of_measurement(watcher: Watcher, result: Result) -> Reading:
@@ -53,6 +55,25 @@ def held_against(watcher: Watcher, loop: ScriptLoop, memory: float | None) -> Re
         return replace(result, verdict=kept, notes=[*result.notes, f"{told} and levelled off"])
     notes = [f"{told} afterwards, too late or too seldom to tell whether that goes on"]
     return replace(result, verdict="inconclusive", signal=names[0], resolution=None, notes=notes)
+
+
+def work_between(
+    watcher: Watcher, start: float, end: float, name: str, settings: Settings
+) -> ScriptLoop | None:
+    """A stretch with no loop in sight, as a loop that is judged by time. None if it is short."""
+    readings = timeline.longest_work(watcher.from_outside, start, end)
+    if not readings:
+        return None
+    began, ended = readings[0].seconds, readings[-1].seconds
+    finding = timeline.judge_readings(readings, limit_by_time(settings.max_slope), began, True)
+    result = watcher.as_result(name, finding, settings.memory)
+    title = (
+        f"the work from {format_seconds(began)} to {format_seconds(ended)} with no loop in sight"
+    )
+    result.notes.insert(0, f"judged {title}")
+    found = FoundLoop(title=title, seconds=0, is_followed=False, is_named=False, is_clean_up=False)
+    work = ScriptLoop(found, began, ended, ended - began, is_loop=False, result=result)
+    return work if result.verdict else None
 
 
 def _until_its_end(watcher: Watcher, loop: ScriptLoop) -> list[Reading]:

@@ -73,6 +73,7 @@ class Watcher:
     def __init__(self, tree: ProcessTree) -> None:
         self.rss = 0.0
         self.last_import = 0.0  # when a native library was last loaded
+        self.is_importing: Callable[[], bool] = bool  # where the program tells
         self.heap: float | None = None  # as the program last told it
         self._tree, self._count_limits = tree, limits.CountLimits(tree)
         self._timeline = Timeline()
@@ -87,6 +88,14 @@ class Watcher:
     def readings(self) -> list[Reading]:
         return self._timeline.readings
 
+    @property
+    def from_outside(self) -> list[Reading]:
+        """The readings without the heap, which is told only while a loop is followed."""
+        return [
+            replace(each, values={n: v for n, v in each.values.items() if n != "heap"})
+            for each in self.readings
+        ]
+
     def poll(self, ceiling: float, looks_for_imports: bool = True) -> None:
         seconds, self.rss = self.seconds, self._tree.rss()
         if seconds < self._due and self.rss < ceiling:
@@ -99,16 +108,12 @@ class Watcher:
         values |= {} if self.heap is None else {"heap": self.heap}
         if not _has_exited(self._tree.root):  # or it was read half gone
             self._count_limits.note(values)
-            self._timeline.add(Reading(seconds, values, len(self._libraries), activity))
+            libraries = len(self._libraries)
+            self._timeline.add(Reading(seconds, values, libraries, activity, self.is_importing()))
         self._due = seconds + self._timeline.interval
 
     def result(self, name: str, terms: Terms, ending: Ending) -> Result:
-        """From outside, and so without the heap, which is told only while a loop is followed."""
-        limit, warmup = _limit_by_time(terms), terms.warmup
-        readings = [
-            replace(each, values={n: v for n, v in each.values.items() if n != "heap"})
-            for each in self.readings
-        ]
+        limit, warmup, readings = limit_by_time(terms.max_slope), terms.warmup, self.from_outside
         if ending is Ending.OUT_OF_MEMORY:
             finding = timeline.judge_at_ceiling(readings, limit, warmup)
         else:
@@ -151,10 +156,10 @@ def watch_process(pid: int, terms: Terms) -> Watched:
     return Watched(result, ending, None, seconds)
 
 
-def _limit_by_time(terms: Terms) -> Rate:
-    if terms.max_slope is None or terms.max_slope.per_iteration:
+def limit_by_time(max_slope: Rate | None) -> Rate:
+    if max_slope is None or max_slope.per_iteration:
         return Rate(per_second=DEFAULT_LIMIT.per_second)
-    return terms.max_slope
+    return max_slope
 
 
 def _follow(

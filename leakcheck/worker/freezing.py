@@ -2,7 +2,8 @@
 
 import contextlib
 import gc
-from typing import Iterator
+import sys
+from typing import Dict, Iterator
 
 from leakcheck.worker.buffers import by_type
 
@@ -11,8 +12,9 @@ _CAN_FREEZE = hasattr(gc, "freeze")  # from Python 3.7
 # have half as many.
 _MOST_COLLECTED = 1_500_000
 _FROZEN_BY_PYTHON = 1000  # 3.12 freezes a few hundred by itself, and any program has many more
+_OLDEST = 2  # generation
 
-_is_locked = False
+_is_locked = _freezes_again = False
 _launchers_objects = 0
 _is_thawed = False  # asking the collector takes 40 ms beside TensorFlow
 
@@ -49,12 +51,32 @@ def borrowed() -> Iterator[None]:
         gc.freeze()  # the only way to count them without listing them
         _is_locked = gc.get_freeze_count() > _MOST_COLLECTED
         thaw(everything=True)
+        gc.callbacks.append(_thaw_for_the_program)
     try:
         yield
     finally:
         _is_locked = False
+        if _thaw_for_the_program in gc.callbacks:
+            gc.callbacks.remove(_thaw_for_the_program)
         if not is_programs:
             thaw(everything=True)
+
+
+def _thaw_for_the_program(phase: str, info: Dict[str, int]) -> None:
+    """Lets the program's own `gc.collect()` reach what we have frozen, as after `del model`."""
+    global _freezes_again
+    if info["generation"] < _OLDEST:
+        return
+    if phase == "stop":
+        if _freezes_again:
+            gc.freeze()
+        return
+    is_automatic = gc.get_count()[_OLDEST] > gc.get_threshold()[_OLDEST]
+    caller = sys._getframe().f_back
+    is_our_call = caller and str(caller.f_globals.get("__name__")).startswith("leakcheck.")
+    _freezes_again = not (is_automatic or is_our_call) and gc.get_freeze_count() > _FROZEN_BY_PYTHON
+    if _freezes_again:
+        gc.unfreeze()
 
 
 def thaw(everything: bool) -> None:

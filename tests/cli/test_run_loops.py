@@ -1,4 +1,4 @@
-"""Which loop `leakcheck run` judges, at which level, and what the rest of the run does to a pass."""
+"""Which loop `leakcheck run` judges, at which level, and what the whole run does to a pass."""
 
 import re
 
@@ -160,19 +160,34 @@ def test_a_whole_job_is_measured_again_when_a_leak_begins_after_its_pass(run, st
     assert ran.cause.startswith(cause)
 
 
-def test_a_leak_after_the_last_loop_stands_in_the_way_of_its_pass(run):
-    source = """
+@pytest.mark.parametrize("calls", ["level(); in_a_thread()", "in_a_thread(); level()"])
+def test_a_leak_with_no_loop_in_sight_stands_in_the_way_of_a_loops_pass(run, calls):
+    source = f"""
         import threading
-        for step in range(300):
-            time.sleep(0.005)
+        def level():
+            for step in range(200):
+                time.sleep(0.005)
         def work(kept=[]):
-            for step in range(600):
-                kept.append(b"x" * 100_000); time.sleep(0.005)
-        worker = threading.Thread(target=work)
-        worker.start(); worker.join()
+            for step in range(1600):
+                kept.append(b"x" * 50_000); time.sleep(0.005)
+        def in_a_thread():
+            worker = threading.Thread(target=work)
+            worker.start(); worker.join()
+        {calls}
     """
     ran = run(source)
-    assert ran.returncode == 1 and "no loop was in sight after the loop at" in ran.stdout
+    assert ran.returncode == 1 and "with no loop in sight" in ran.stdout, ran.output
+
+
+def test_a_loop_in_an_except_block_is_judged_and_stopped(run):
+    source = """
+        try:
+            open("no checkpoint")
+        except OSError:
+            while True:
+                time.sleep(0.002)
+    """
+    assert run(source, QUICK).result["stopped"] == "verdict"
 
 
 @pytest.mark.parametrize("switch", ["gc.disable()", "gc.set_threshold(0)"])

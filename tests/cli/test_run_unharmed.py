@@ -48,6 +48,10 @@ WITNESS = """
             log.append(unused)
         return total
 
+    for turn in range(4):  # once tracing has ended, the frame's line must still move
+        time.sleep(0.05)
+    time.sleep(0.1)
+    print(sys._getframe().f_lineno)
     gc.set_threshold(500, 9, 9)
     tracemalloc.start()
     kept, log, totals = [], [], []
@@ -149,6 +153,50 @@ def test_a_save_that_follows_a_leak_is_not_stopped(run, tmp_path):
     ran = run(source)
     assert (ran.returncode, ran.result["stopped"]) == (1, None), ran.output
     assert (tmp_path / "model.bin").stat().st_size == 1000
+
+
+@pytest.mark.parametrize(
+    "before",
+    ["try:\n        pass\n    finally:", "[time.sleep(0.01) for _ in range(300)]\n    if True:"],
+    ids=["in finally", "after work with no loop"],
+)
+def test_a_save_that_earns_a_pass_is_not_stopped(run, tmp_path, before):
+    source = f"""
+    {before}
+        with open("model.bin", "wb") as file:
+            for row in range(3500):
+                file.write(b"x"); time.sleep(0.001)
+    """
+    ran = run(source)
+    assert (tmp_path / "model.bin").stat().st_size == 3500, ran.output
+
+
+def test_a_producer_that_waits_for_the_stopped_loop_does_not_hang_the_run(run):
+    source = """
+        import queue, threading
+        batches = queue.Queue(2)
+        threading.Thread(target=lambda: [batches.put(n) for n in range(10**5)]).start()
+        for step in range(10**5):
+            batches.get(); time.sleep(0.003)
+    """
+    ran = run(source, QUICK)
+    assert (ran.returncode, ran.result["stopped"]) == (0, "verdict"), ran.output
+
+
+def test_the_programs_own_collection_frees_what_it_had_before_the_loop(run):
+    source = """
+        import gc, weakref
+        class Model:
+            pass
+        model = Model(); model.hook = model
+        alive = weakref.ref(model)
+        for step in range(500):
+            time.sleep(0.005)
+            if step == 400:
+                del model; gc.collect()
+                print("freed", alive() is None)
+    """
+    assert run(source, "--to-end").stdout.startswith("freed True\n")
 
 
 def test_a_child_and_a_thread_outlive_the_stop(run, tmp_path):

@@ -39,6 +39,10 @@ def _unnamed(thing: Any) -> Parts:
     return [], gc.get_referents(thing)
 
 
+def _list(thing: Any) -> Parts:
+    return [], thing  # a copy of millions of items would take most of a short census
+
+
 def _dict(thing: Any) -> Parts:
     if len(thing) <= _SMALL_DICT and all(type(key) is str for key in thing):
         return [(f"[{key!r:.40}]", value) for key, value in thing.items()], []
@@ -111,7 +115,7 @@ class Kind:
         plain = functools.partial(_instance, has_dict, slots) if has_dict or slots else _unnamed
         self.parts: Callable[[Any], Parts] = next(
             (_PARTS[base] for base in self.bases if base in _PARTS),
-            _dict if kind is dict else plain,
+            _dict if kind is dict else _list if kind is list else plain,
         )
         # A `__sizeof__` that is not written in C is the user's code, or a mock.
         sizers = [names["__sizeof__"] for names in self._namespaces if "__sizeof__" in names]

@@ -49,11 +49,16 @@ def run_in_scenario(leak: Leak, path: Any, arguments: Sequence[Any]) -> None:
     target = os.fspath(path)
     with _restoring_interpreter():
         sys.path.insert(0, _folder_of(target))
+        follower = Follower(leak, target)
+        sign = ImportSign(leak._progress, follower.note_import)
+        sys.meta_path.insert(0, sign)
         try:
-            _execute(Follower(leak, target), target, False, [str(each) for each in arguments])
+            _execute(follower, target, False, [str(each) for each in arguments])
         except SystemExit as ending:
             if ending.code not in (None, 0):
                 raise ScenarioError(f"{target} exited with {ending.code!r}") from None
+        finally:
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not sign]
 
 
 def _execute(follower: Follower, target: str, is_module: bool, arguments: List[str]) -> None:

@@ -1,8 +1,9 @@
 """Tells a fault of ours from an error that one of the program's signal handlers raised in us."""
 
+import contextlib
 import os
 import traceback
-from typing import Optional
+from typing import Iterator, Optional, Type
 
 from leakcheck.worker import frames
 
@@ -18,6 +19,16 @@ def raised_by_a_handler(error: Optional[BaseException]) -> Optional[BaseExceptio
                 return error
         error = error.__context__
     return None
+
+
+@contextlib.contextmanager
+def suppress(*kinds: Type[Exception]) -> Iterator[None]:
+    """As `contextlib.suppress`, but a handler's `TimeoutError`, say, goes on to the program."""
+    try:
+        yield
+    except kinds as error:
+        if raised_by_a_handler(error):
+            raise
 
 
 def describe(error: Exception) -> str:

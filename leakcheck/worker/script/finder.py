@@ -8,10 +8,11 @@ from time import perf_counter
 from types import FrameType
 from typing import Any, Callable, List, Optional, Set, Tuple
 
-from leakcheck.worker import frames
+from leakcheck.worker import frames, proc
+from leakcheck.worker.kinds import quick_id
 from leakcheck.worker.script.nest import Nest, passes_on
 from leakcheck.worker.script.sites import Site, Sites, is_importing_a_library
-from leakcheck.worker.script.tracing import IDLE_TRACE, Events, FrameTrace, Pass
+from leakcheck.worker.script.tracing import IDLE_TRACE, RELOADS_VARIABLES, Events, FrameTrace, Pass
 
 # A pass of a loop is followed once it has had so many turns and seconds: either a few slow turns,
 # of which the first is often all compiling, or more quick ones than a step has layers.
@@ -58,8 +59,9 @@ class Finder:
         self._named = named  # until it has been followed
         self._warm_at = perf_counter() + warmup
         self._inside_steps: Set[Site] = set()
-        self._too_quick: Optional[Pass] = None  # to be traced before it has lasted
-        self._looked = perf_counter()
+        self._running: Set[int] = set()  # the code on the stack at the last tick
+        self._too_quick: Optional[Site] = None  # an outermost loop, to be traced yet
+        self._too_quick_until = self._looked = 0.0
         self._await_call = self._note_call  # one object, so that it can be told from a debugger's
 
     @property
@@ -68,26 +70,28 @@ class Finder:
         return sys.gettrace() in (None, IDLE_TRACE, self._await_call)
 
     def look(self, frame: FrameType) -> None:
-        """At each tick: traces the frames that have lasted since the one before."""
+        """At each tick: traces the frames whose functions were running at the one before too."""
         now, nest = perf_counter(), self.chosen
         if nest and sys.gettrace() and not (self.is_resting or nest.is_idle(now)):
             return
-        stack = _stack_of(frame)
-        for each in stack:
-            self._attach(each)
-        passes = [each for each, _ in passes_on(stack)]
-        if self.chosen and self.chosen.sites[0] not in [each.site for each in passes]:
-            self.drop()
         if self.thread != threading.main_thread().ident:
             return  # no tick would come there to switch tracing on again
-        was_traced = sys.gettrace()
-        is_wanted = not self.is_resting if self.chosen else self._is_worth_tracing(passes, now)
-        self._trace(stack if is_wanted else None)
-        if self.chosen and is_wanted and not was_traced:
+        stack = _stack_of(frame)
+        before, self._running = self._running, {quick_id(each.f_code) for each in stack}
+        lasting = [
+            each
+            for each in stack
+            if self._named or quick_id(each.f_code) in before or self._is_in_nest(each)
+        ]
+        loops = [site for each in lasting for site in self._sites.around(each)]
+        if nest and nest.sites[0] not in loops:
+            self.drop()
+        if self.is_resting if self.chosen else not self._is_worth_tracing(loops, now):
+            self._stop_tracing(frame)
+            return
+        if self.chosen and not sys.gettrace():
             self.chosen.turned = now
-        if was_traced and not is_wanted and sys.version_info < (3, 11):
-            for each in stack:
-                frames.variables(each)  # which drops the copy of them that tracing has left
+        self._trace(lasting)
 
     def look_in_threads(self) -> None:
         """Ticks come only in the main thread, so others seek the named loop at each call."""
@@ -116,7 +120,7 @@ class Finder:
 
     def note_return(self, frame: FrameType) -> None:
         """The next pass of the loop will be in a new frame, which must be traced from its start."""
-        if self.chosen and frame.f_code is self.chosen.codes[-1] and self.may_trace:
+        if self.chosen and frame.f_code is self.chosen.codes[-1] and sys.gettrace() is IDLE_TRACE:
             sys.settrace(self._await_call)
 
     def drop(self, is_part_of_a_step: bool = False) -> None:
@@ -128,27 +132,29 @@ class Finder:
             self._on_change(left, is_part_of_a_step)
 
     def close(self) -> None:
-        self._trace(None)
+        self._stop_tracing(sys._getframe())
         if vars(threading).get("_trace_hook") is self._await_call:
             threading.settrace(None)
 
-    def _trace(self, stack: Optional[List[FrameType]]) -> None:
-        """Switches tracing on for this stack, or off. It slows all Python code of the thread."""
-        function: Any = stack and IDLE_TRACE
-        if stack and self.chosen and all(f.f_code is not self.chosen.codes[-1] for f in stack):
-            function = self._await_call
-        if self.may_trace and sys.gettrace() is not function:
-            sys.settrace(function or None)
+    def _trace(self, lasting: List[FrameType]) -> None:
+        for frame in lasting:
+            if frame.f_trace is None and self._sites.of(frame.f_code):
+                trace: Any = FrameTrace(frame, self._sites.of(frame.f_code), self._events)
+                frame.f_trace = trace
+        is_away = self.chosen and all(f.f_code is not self.chosen.codes[-1] for f in lasting)
+        function = self._await_call if is_away else IDLE_TRACE
+        if sys.gettrace() is not function:
+            sys.settrace(function)
 
-    def _attach(self, frame: FrameType) -> None:
-        """The first sight of a frame only marks it, since most are gone by the next."""
-        trace, code = frame.f_trace, frame.f_code
-        if type(trace) is FrameTrace:
-            trace.catch_up(frame)
-        elif trace is None and not (self._named or self._is_in_nest(frame)):
-            frame.f_trace = IDLE_TRACE
-        elif trace in (None, IDLE_TRACE) and self._sites.of(code):
-            frame.f_trace = FrameTrace(frame, self._sites.of(code), self._events)
+    def _stop_tracing(self, innermost: FrameType) -> None:
+        """Tracing slows all Python code of the thread."""
+        if sys.gettrace() and self.may_trace:
+            sys.settrace(None)
+        for frame in frames.outwards(innermost):
+            if type(frame.f_trace) is FrameTrace:
+                del frame.f_trace  # before Python 3.10, its line would stand still
+                if RELOADS_VARIABLES:
+                    frames.variables(frame)  # which drops the copy of them that tracing has left
 
     def _note_call(self, frame: FrameType, event: str, _: object) -> Optional[FrameTrace]:
         code = frame.f_code
@@ -167,15 +173,16 @@ class Finder:
     def _is_in_nest(self, frame: FrameType) -> bool:
         return self.chosen is not None and frame.f_code in self.chosen.codes
 
-    def _is_worth_tracing(self, passes: List[Pass], now: float) -> bool:
+    def _is_worth_tracing(self, loops: List[Site], now: float) -> bool:
         """A loop of quick lines, such as builds an index, is left at full speed until it lasts."""
-        lines, self._events.lines = self._events.lines, 0
-        seconds, self._looked = now - self._looked, now
-        if not passes or now < self._warm_at:
+        if not loops or now < self._warm_at:
             return False
-        if lines > _MOST_LINES_A_SECOND * seconds and not self._named:
-            self._too_quick = passes[0]
-        return passes[0] is not self._too_quick or now - passes[0].began >= _LONG_PASS
+        lines, self._events.lines = self._events.lines, 0
+        before, self._looked = self._looked, now - _seconds_without_a_core()
+        is_quick = lines > _MOST_LINES_A_SECOND * (self._looked - before) > 0
+        if is_quick and not self._named and loops[0] != self._too_quick:
+            self._too_quick, self._too_quick_until = loops[0], self._looked + _LONG_PASS
+        return loops[0] != self._too_quick or self._looked >= self._too_quick_until
 
     def _is_candidate(self, current: Pass, frame: FrameType) -> bool:
         site = current.site
@@ -200,6 +207,12 @@ class Finder:
         assert self._named is not None
         named = self._named[0]
         return os.path.basename(path) == os.path.basename(named) and os.path.realpath(path) == named
+
+
+def _seconds_without_a_core() -> float:
+    """Of the main thread so far, where the kernel tells. A busy machine must change no choice."""
+    fields = proc.read("self", "schedstat").split()
+    return int(fields[1]) / 1e9 if fields else 0.0
 
 
 def _has_steps(inner: Pass, outer_turn: float) -> bool:

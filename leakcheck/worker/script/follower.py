@@ -14,7 +14,7 @@ from leakcheck.worker import freezing, packages
 from leakcheck.worker.buffers.search import users_namespaces
 from leakcheck.worker.leak import Leak
 from leakcheck.worker.loop import Steps
-from leakcheck.worker.script import faults, messages
+from leakcheck.worker.script import faults, messages, stuck_threads
 from leakcheck.worker.script.compilers import call_uncompiled
 from leakcheck.worker.script.finder import Finder, is_in_our_code
 from leakcheck.worker.script.messages import Headway, LeftLoop, Order
@@ -46,6 +46,7 @@ class Follower:
         self._finder = Finder(events, self._change, named, warmup)
         self._ticker = Ticker(guarded(self._tick), _SEEKING_TICK_SECONDS)
         self._is_on, self._is_busy, self._is_look_due = True, False, False
+        self._has_stopped = False
         self._order: Optional[Order] = None  # to be carried out at the next step
         self._work = contextlib.ExitStack()  # ends the measurement or the search
         self._steps: Optional[Steps] = None
@@ -77,6 +78,8 @@ class Follower:
             files = sorted({namespace["__file__"] for namespace in users_namespaces()})
             ended = messages.Ended(files=files, threads=threads, environment=packages.describe())
             self._channel.send(messages.SCRIPT_END, ended)
+            if threads and self._has_stopped:
+                stuck_threads.watch(lambda: self._channel.send(messages.SCRIPT_STUCK, None))
         except Exception as error:
             self._give_up(faults.describe(error))
         finally:
@@ -204,15 +207,14 @@ class Follower:
             self._search = Search(self._main_file, order, [self, self._finder, nest])
             self._work.callback(self._end_search)
         else:
-            self._order = order
+            self._stop()
 
     def _stop(self) -> None:
-        """Once, and not while an exception is handled: that loop is the program's clean-up."""
-        if sys.exc_info()[0] is None:
-            self._work.close()
-            self._channel.ask(messages.SCRIPT_STOPPED, None)
-            self._switch_off()
-            raise Stop(0)
+        self._work.close()
+        self._channel.ask(messages.SCRIPT_STOPPED, None)
+        self._switch_off()
+        self._has_stopped = True
+        raise Stop(0)
 
     def _begin_measuring(self, nest: Nest, order: Order) -> None:
         self._work.enter_context(freezing.borrowed())

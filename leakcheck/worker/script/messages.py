@@ -30,6 +30,7 @@ class FoundLoop(TypedDict):
     seconds: float  # that it has run for already
     is_followed: bool  # by more of the user's code
     is_named: bool  # by --loop
+    is_clean_up: bool  # it is run by a `finally` block
 
 
 class LeftLoop(TypedDict):
@@ -76,5 +77,6 @@ SCRIPT_PROGRESS = Kind[Headway, Order]("script progress")
 SCRIPT_NEW_EPOCHS = Kind[None, None]("script new epochs")  # a loop further out now gives them
 SCRIPT_FINDINGS = Kind[Searched, None]("script findings")
 SCRIPT_STOPPED = Kind[None, None]("script stopped")
+SCRIPT_STUCK = Kind[None, None]("script stuck")  # its threads wait for the loop that was stopped
 SCRIPT_BLIND = Kind[str, None]("script blind")  # with the reason why loops are no longer seen
 SCRIPT_END = Kind[Ended, None]("script end")

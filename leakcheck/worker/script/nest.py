@@ -39,6 +39,7 @@ class Nest:
             seconds=first.seconds,
             is_followed=_is_followed(self.sites[0], stack[: stack.index(passes[0][1]) + 1]),
             is_named=is_named,
+            is_clean_up=any(map(_is_cleaning_up, stack)),
         )
 
     @property
@@ -78,6 +79,10 @@ def _title(site: Site, stack: List[FrameType]) -> str:
 
 def _short(path: str) -> str:
     return os.path.relpath(path) if path.startswith(os.getcwd() + os.sep) else path
+
+
+def _is_cleaning_up(frame: FrameType) -> bool:
+    return is_users_file(frame.f_code.co_filename) and sites.is_in_finally(frame)
 
 
 def _is_followed(outermost: Site, stack: List[FrameType]) -> bool:

@@ -35,9 +35,9 @@ class _InProcess:
         listing.collect()
         self._tensorflow = tensorflow_state.TensorFlowState(places.Places(main_file, ()))
         self._inventory, self._iterations = None, 0
-        with contextlib.suppress(Exception):
+        with faults.suppress(Exception):
             self._tensorflow.begin()
-        with contextlib.suppress(Exception):
+        with faults.suppress(Exception):
             self._inventory = processes.inventory()
         self._holders = search.HolderSearch(main_file, [*ignored, self], everything, seconds)
 
@@ -54,12 +54,12 @@ class _InProcess:
 
         found = self._holders.finish(iterations)
         self._iterations += iterations
-        with contextlib.suppress(Exception):
+        with faults.suppress(Exception):
             least = max(_STEADY_COUNT, _FEWEST_TURNS / self._iterations)
             changes = self._tensorflow.changes(self._iterations).get("tensorflow", [])
             found["tensorflow"] = [change for change in changes if change.count >= least]
         if self._inventory:
-            with contextlib.suppress(Exception):
+            with faults.suppress(Exception):
                 after = processes.inventory()
                 found["system"] = processes.compare(self._inventory, after, self._iterations)
         return found

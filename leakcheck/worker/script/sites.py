@@ -1,6 +1,5 @@
 """Where a function's loops are in its source. Nothing here looks at what anything is called."""
 
-import contextlib
 import dis
 import inspect
 import itertools
@@ -11,6 +10,7 @@ from types import CodeType, FrameType
 from typing import Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from leakcheck.worker.buffers.search import is_users_file
+from leakcheck.worker.script import faults
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 # Such a function's loop turns once for each turn of the loop that reads it.
@@ -52,10 +52,23 @@ class Sites:
             self._known[key] = list(_loops(code)) if _may_have_steps(code) else []
         return self._known[key]
 
+    def around(self, frame: FrameType) -> List[Site]:
+        """The loops that the frame is in now."""
+        line = frame.f_lineno or 0  # some instructions have none
+        return [site for site in self.of(frame.f_code) if site.first <= line <= site.last]
+
 
 def has_code_after(frame: FrameType, line: int) -> bool:
-    """Whether the frame has a statement to come to below that line."""
-    return any(at > frame.f_lasti and each > line for at, each in _line_starts(frame.f_code))
+    """Whether the frame has a statement to come to below that line, other than a handler's."""
+    handlers = list(_blocks(frame.f_code, ("except", "finally")))
+    later = {each for at, each in _line_starts(frame.f_code) if at > frame.f_lasti and each > line}
+    ahead = [range(head.first, end + 1) for head, end in handlers if head.first > line]
+    return any(all(each not in block for block in ahead) for each in later)
+
+
+def is_in_finally(frame: FrameType) -> bool:
+    blocks = _blocks(frame.f_code, ("finally",))
+    return any(head.first <= frame.f_lineno <= end for head, end in blocks)
 
 
 def _may_have_steps(code: CodeType) -> bool:
@@ -76,36 +89,43 @@ def _line_starts(code: CodeType) -> List[Tuple[int, int]]:
 
 
 def _loops(code: CodeType) -> Iterator[Site]:
-    starts = _line_starts(code)
-    first = 1 if code.co_name == "<module>" else code.co_firstlineno
-    last = max((line for _, line in starts), default=0)
-    read = _statements(code.co_filename, first)
-    statements = list(itertools.takewhile(lambda each: each.first <= last, read))
-    for index, head in enumerate(statements):
-        if head.words[0] not in ("for", "while"):
-            continue
-        end, restart = head.last, None
-        for statement in statements[index + 1 :]:
-            if statement.column <= head.column:
-                break
-            end = statement.last
+    for head, end in _blocks(code, ("for", "while")):
+        restart = None
         if sys.version_info < (3, 10) and head.words in _ALWAYS_TRUE:
-            restart = min((at for at, line in starts if head.last < line <= end), default=None)
+            body = (at for at, line in _line_starts(code) if head.last < line <= end)
+            restart = min(body, default=None)
         yield Site(code.co_filename, head.first, head.last, end, head.source, restart)
+
+
+def _blocks(code: CodeType, keywords: Tuple[str, ...]) -> Iterator[Tuple[_Statement, int]]:
+    """The function's statements that begin with one of these, each with its block's last line."""
+    first = 1 if code.co_name == "<module>" else code.co_firstlineno
+    last = max((line for _, line in _line_starts(code)), default=0)
+    statements: List[_Statement] = []
+    with faults.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError):  # no such source
+        read = _statements(code.co_filename, first)
+        statements += itertools.takewhile(lambda each: each.first <= last, read)
+    for index, head in enumerate(statements):
+        if head.words[0] in keywords:
+            end = head.last
+            for statement in statements[index + 1 :]:
+                if statement.column <= head.column:
+                    break
+                end = statement.last
+            yield head, end
 
 
 def _statements(path: str, first: int) -> Iterator[_Statement]:
     """From that line on. They are not parsed, because a parser would repeat Python's warnings."""
-    unreadable = contextlib.suppress(OSError, SyntaxError, ValueError, tokenize.TokenError)
-    with unreadable, tokenize.open(path) as file:
-        lines, tokens = itertools.islice(file, first - 1, None), []
-        for token in tokenize.generate_tokens(lambda: next(lines, "")):
-            if token.type not in (*_NOT_CODE, tokenize.NEWLINE, tokenize.ENDMARKER):
-                tokens.append(token)
-            elif tokens and token.type not in _NOT_CODE:
-                (row, column), words = tokens[0].start, [each.string for each in tokens]
-                source = tokens[0].line.strip()[:_LONGEST_SOURCE]
-                yield _Statement(
-                    row + first - 1, tokens[-1].end[0] + first - 1, column, words, source
-                )
-                tokens = []
+    with tokenize.open(path) as file:
+        lines, tokens = iter(file.readlines()[first - 1 :]), []
+    for token in tokenize.generate_tokens(lambda: next(lines, "")):
+        if token.type not in (*_NOT_CODE, tokenize.NEWLINE, tokenize.ENDMARKER):
+            tokens.append(token)
+        elif tokens and token.type not in _NOT_CODE:
+            (row, column), last_row = tokens[0].start, tokens[-1].end[0]
+            words, source = [each.string for each in tokens], tokens[0].line.strip()
+            yield _Statement(
+                row + first - 1, last_row + first - 1, column, words, source[:_LONGEST_SOURCE]
+            )
+            tokens = []

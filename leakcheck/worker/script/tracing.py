@@ -10,7 +10,7 @@ from leakcheck.worker.script.sites import Site
 # A trace function that takes any arguments, does nothing and returns None, at the speed of C.
 IDLE_TRACE: Any = ().__init__  # type: ignore[misc]
 # These load a frame's variables after each event from the copy that they made before it.
-_RELOADS_VARIABLES = sys.version_info < (3, 11)
+RELOADS_VARIABLES = sys.version_info < (3, 11)
 
 
 class Pass:
@@ -51,10 +51,10 @@ class FrameTrace:
         self._by_line: Dict[int, Tuple[Site, ...]] = {}
         self._nests: Dict[Tuple[Site, ...], Tuple[Site, ...]] = {}
         self._inside: Tuple[Site, ...] = ()
-        self._line = 0
-        self.catch_up(frame)
+        self._line = frame.f_lineno or 0  # some instructions have none
+        self._go_to(self._sites_at(self._line))
 
-    def __call__(self, frame: FrameType, event: str, _: object) -> "FrameTrace":
+    def __call__(self, frame: FrameType, event: str, _: object) -> None:
         try:
             if event == "line":
                 self._note_line(frame)
@@ -62,14 +62,8 @@ class FrameTrace:
                 self._go_to(())
                 self._events.on_return(frame)
         finally:
-            if _RELOADS_VARIABLES:
+            if RELOADS_VARIABLES:
                 frame.f_locals  # noqa: B018 (renews the copy)
-        return self
-
-    def catch_up(self, frame: FrameType) -> None:
-        """Goes to the frame's line, for a frame that has run untraced."""
-        self._line = frame.f_lineno or self._line  # some instructions have none
-        self._move(self._sites_at(self._line))
 
     def _note_line(self, frame: FrameType) -> None:
         self._events.lines += 1
@@ -96,12 +90,7 @@ class FrameTrace:
         return self._by_line[line]
 
     def _go_to(self, inside: Tuple[Site, ...]) -> None:
-        for ended in self._move(inside):
-            self._events.on_leave(ended)
-
-    def _move(self, inside: Tuple[Site, ...]) -> List[Pass]:
-        """Returns the passes that this ends."""
-        ended = [each for each in self.passes if each.site not in inside]
-        kept = self.passes[: len(self.passes) - len(ended)]
-        self._inside, self.passes = inside, [*kept, *map(Pass, inside[len(kept) :])]
-        return ended
+        self._inside, passes = inside, self.passes
+        while passes and passes[-1].site not in inside:
+            self._events.on_leave(passes.pop())
+        passes += map(Pass, inside[len(passes) :])
