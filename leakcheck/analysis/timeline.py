@@ -76,7 +76,7 @@ def judge_readings(
 ) -> Finding:
     """Judges the last main stretch, unless the longest leaks: a script may train, and then plot."""
     stretches = _stretches(readings, warmup)
-    longest = _judge_stretch(max(stretches, key=_length), limit, exited)
+    longest = _judge_stretch(max(stretches, key=length), limit, exited)
     if longest.judgement.verdict == "leak" or len(stretches) == 1:
         return longest
     last = _judge_stretch(stretches[-1], limit, exited)
@@ -97,32 +97,32 @@ def judge_plainly(part: list[Reading], limit: Rate, signals: tuple[str, ...]) ->
     return Finding(judge(_as_samples(part), Budget(Settings(limit, signals=signals))), part)
 
 
-def longest_work(readings: list[Reading], start: float, end: float) -> list[Reading]:
-    """The longest stretch of that time with no import, and with no idling at its end."""
+def longest_stretch(readings: list[Reading], start: float, end: float) -> list[Reading]:
+    """The longest part of that time with no import in it."""
     between = (each for each in readings if start <= each.seconds <= end)
     runs = [list(run) for imports, run in groupby(between, _IS_IMPORTING) if not imports]
-    return _before_idling(max(runs, key=_length, default=[]))
+    return max(runs, key=length, default=[])
 
 
 def _judge_stretch(part: list[Reading], limit: Rate, exited: bool) -> Finding:
     part = _before_exit(part) if exited and part else part
-    whole, working = _judge_part(part, limit), _before_idling(part)
+    whole, working = _judge_part(part, limit), before_idling(part)
     if whole.judgement.verdict == "leak":
         return whole
     if len(working) < len(part):
         busy = _judge_part(working, limit)
         if busy.may_leak:
             # After a long rest it may as well have loaded its data, and now wait for work.
-            return busy if _length(working) >= _length(part) / 2 else _doubted(whole, "ending")
+            return busy if length(working) >= length(part) / 2 else _doubted(whole, "ending")
     if exited and whole.judgement.verdict == "bounded":
-        end = part[-1].seconds - _length(part) * _LONGEST_EVALUATION
+        end = part[-1].seconds - length(part) * _LONGEST_EVALUATION
         if _judge_part([r for r in part if r.seconds <= end], limit).may_leak:
             return _doubted(whole, "ending")
     return whole
 
 
 def _judge_part(part: list[Reading], limit: Rate) -> Finding:
-    if _length(part) < SHORTEST_SECONDS * (1 - _EXIT_SHARE):
+    if length(part) < SHORTEST_SECONDS * (1 - _EXIT_SHARE):
         return Finding(Judgement(None), part)
     budget = Budget(Settings(max_slope=limit))
     plain = Finding(judge(_as_samples(part), budget), part)
@@ -132,7 +132,7 @@ def _judge_part(part: list[Reading], limit: Rate) -> Finding:
     if not flushes or (plain.judgement.verdict == "leak" and plain.judgement.signal != "rss"):
         return plain
     cycle = float(np.diff([seconds[0], *seconds[flushes], seconds[-1]]).max())
-    if _length(part) >= _FEWEST_CYCLES * cycle:
+    if length(part) >= _FEWEST_CYCLES * cycle:
         floor = [
             replace(r, values=r.values | {"rss": rss[at : index + 1].min()})
             for index, r in enumerate(part)
@@ -159,7 +159,7 @@ def _beyond_holes(finding: Finding, scratch: float) -> Finding:
         return finding
     if judgement.resolution is None:
         return finding
-    judged_seconds = _length(part) / 2
+    judged_seconds = length(part) / 2
     if min(rise, holes) > _MOST_HIDDEN * judged_seconds:
         return _doubted(finding, "holes")
     # Holes that were there before the first reading show no rise, but hide as much.
@@ -205,7 +205,7 @@ def _as_samples(part: list[Reading]) -> list[Sample]:
     ]
 
 
-def _length(part: list[Reading]) -> float:
+def length(part: list[Reading]) -> float:
     return part[-1].seconds - part[0].seconds if part else 0.0
 
 
@@ -218,20 +218,20 @@ def _stretches(readings: list[Reading], warmup: float | None) -> list[list[Readi
         if reading.libraries > before.libraries:
             stretches.append([])
         stretches[-1].append(reading)
-    least = max(_MAIN_SHARE * _length(readings), SHORTEST_SECONDS)
-    main = [stretch for stretch in stretches if _length(stretch) >= least]
-    return main or [max(stretches, key=_length)]
+    least = max(_MAIN_SHARE * length(readings), SHORTEST_SECONDS)
+    main = [stretch for stretch in stretches if length(stretch) >= least]
+    return main or [max(stretches, key=length)]
 
 
 def _before_exit(part: list[Reading]) -> list[Reading]:
-    end, length = part[-1].seconds, _length(part)
-    ending = [each for each in part if each.seconds >= end - _LONGEST_EXIT_SHARE * length]
+    end, seconds = part[-1].seconds, length(part)
+    ending = [each for each in part if each.seconds >= end - _LONGEST_EXIT_SHARE * seconds]
     top = max(each.values["rss"] for each in ending)
     last_high = next(each for each in reversed(ending) if each.values["rss"] >= top - RSS.grain)
-    cut = min(last_high.seconds, end - _EXIT_SHARE * length)
+    cut = min(last_high.seconds, end - _EXIT_SHARE * seconds)
     return [reading for reading in part if reading.seconds <= cut]
 
 
-def _before_idling(part: list[Reading]) -> list[Reading]:
+def before_idling(part: list[Reading]) -> list[Reading]:
     last = part[-1].activity if part else None
     return [reading for reading in part if last is None or reading.activity != last]

@@ -159,6 +159,8 @@ class Supervision:
         ended = self.monitor.ended
         if ended is None:
             return "the program's `finally` blocks, or for its end if it has caught the stop"
+        if self.monitor.is_stuck:
+            return "threads that were waiting for the stopped loop, and so got SIGINT"
         if ended["threads"]:
             return f"the program's threads ({', '.join(ended['threads'])})"
         return "the program's exit handlers and child processes"
@@ -268,8 +270,8 @@ class Supervision:
         monitor.conclude()
         result = monitor.result()
         in_loops = sum(loop.seconds for loop in monitor.loops)
-        work = timeline.longest_work(watcher.readings, 0, watcher.seconds)
-        is_brief = work and in_loops < _LEAST_IN_LOOPS * (work[-1].seconds - work[0].seconds)
+        work = timeline.before_idling(timeline.longest_stretch(watcher.readings, 0, math.inf))
+        is_brief = in_loops < _LEAST_IN_LOOPS * timeline.length(work)
         is_unmeasured = not any(loop.measurements for loop in monitor.loops)
         if not monitor.loops or (is_unmeasured and (is_brief or monitor.blindness)):
             if ending is Ending.OUT_OF_TIME and not monitor.to_end:

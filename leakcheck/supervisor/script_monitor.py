@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from leakcheck import verdicts
 from leakcheck.analysis import thresholds as th
+from leakcheck.analysis import timeline
 from leakcheck.analysis.decide import judge
 from leakcheck.protocol import Progress, ScenarioError
 from leakcheck.result import Result, step_seconds
@@ -68,6 +69,7 @@ class ScriptMonitor(Monitor):
         self.blindness: str | None = None  # why loops are no longer seen
         self._cells = progress.cells
         self._gaps: list[ScriptLoop] = []  # the work before each loop, with none in sight
+        self._longest_gap = 0.0  # seconds, also of one that was spent waiting
         self._concluded: Sampler | None = None  # answers a program that does not know it yet
         self._reported = 0.0  # by the record's clock
         self._looked_at = 0  # how many samples there were at the last early look
@@ -167,6 +169,8 @@ class ScriptMonitor(Monitor):
 
     def _follow(self, found: FoundLoop) -> None:
         self._reported = began = self.watcher.seconds - found["seconds"]
+        gap = timeline.longest_stretch(self.watcher.readings, self._last_end, began)
+        self._longest_gap = max(self._longest_gap, timeline.length(gap))
         self._gaps += filter(None, [self._work_since_loop(began)])
         known = (each for each in self.loops if each.found["title"] == found["title"])
         self.loop, self.order = next(known, None) or ScriptLoop(found, began), None
@@ -266,10 +270,11 @@ class ScriptMonitor(Monitor):
         A loop that grows may only load data, and one that is level may only prepare it. So where
         more code follows, each is given time to end.
         """
-        others = [each for each in (*self._gaps, *self.loops) if each is not loop]
-        if loop.found["is_named"] or not (loop.found["is_followed"] or others):
+        others = [each for each in self.loops if each is not loop]
+        is_first = not others and self._longest_gap < timeline.SHORTEST_SECONDS
+        if loop.found["is_named"] or (is_first and not loop.found["is_followed"]):
             return True
-        if loop.seconds < max((each.seconds for each in others), default=0):
+        if loop.seconds < max([self._longest_gap, *(each.seconds for each in others)]):
             return False
         if loop.fails:
             is_followed = loop.found["is_followed"]

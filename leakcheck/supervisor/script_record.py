@@ -61,7 +61,7 @@ def work_between(
     watcher: Watcher, start: float, end: float, name: str, settings: Settings
 ) -> ScriptLoop | None:
     """A stretch with no loop in sight, as a loop that is judged by time. None if it is short."""
-    readings = timeline.longest_work(watcher.from_outside, start, end)
+    readings = timeline.before_idling(timeline.longest_stretch(watcher.from_outside, start, end))
     if not readings:
         return None
     began, ended = readings[0].seconds, readings[-1].seconds

@@ -157,7 +157,7 @@ def test_a_save_that_follows_a_leak_is_not_stopped(run, tmp_path):
 
 @pytest.mark.parametrize(
     "before",
-    ["try:\n        pass\n    finally:", "[time.sleep(0.01) for _ in range(300)]\n    if True:"],
+    ["try:\n        pass\n    finally:", "time.sleep(3)\n    if True:"],
     ids=["in finally", "after work with no loop"],
 )
 def test_a_save_that_earns_a_pass_is_not_stopped(run, tmp_path, before):
