@@ -75,7 +75,7 @@ def running(
         stack.callback(_wait, process, relay)
         tree = ProcessTree(process.pid, folder=str(folder))
         monitor = ScriptMonitor(name, _settings(program, terms), tree, progress, 1, policy)
-        monitor.to_end, monitor.warmup = program["to_end"], program["warmup"]
+        monitor.to_end, monitor.phases.warmup = program["to_end"], program["warmup"]
         supervision = Supervision(name, process, relay, listener, monitor, progress, terms)
         stack.callback(supervision.hang_up)
         yield supervision
@@ -150,7 +150,7 @@ class Supervision:
         ended, status = self.monitor.ended, None if self._was_interrupted else self._process.poll()
         findings = self.monitor.findings if self._result.loop else None
         files = ended["files"] if ended else []
-        loop = script_loops.deciding(self.monitor.loops)
+        loop = script_loops.deciding(self.monitor.phases.loops)
         is_followed = loop is not None and loop.found["is_followed"]
         return Ran(self._result, self.ending, status, self._seconds, findings, files, is_followed)
 
@@ -173,7 +173,7 @@ class Supervision:
     def _observe(self) -> None:
         monitor = self.monitor
         is_measuring = monitor.order in ("measure", "search") and not self.ending
-        wait = _RESTING_POLL_SECONDS if monitor.loops else timeline.FIRST_INTERVAL
+        wait = _RESTING_POLL_SECONDS if monitor.phases.loops else timeline.FIRST_INTERVAL
         try:
             self._serve(monitor.guard.poll_seconds if is_measuring else wait)
             if is_measuring:
@@ -237,7 +237,7 @@ class Supervision:
         if not self._has_been_quiet():
             return None
         # After its loops a program may be saving, which is not to be cut short.
-        in_loops = sum(loop.seconds for loop in monitor.loops)
+        in_loops = monitor.phases.seconds_in_loops
         is_elsewhere = in_loops < _LEAST_IN_LOOPS * watcher.seconds
         return self._interrupt(Ending.OUT_OF_TIME) if is_elsewhere else None
 
@@ -246,7 +246,7 @@ class Supervision:
         monitor, watcher = self.monitor, self._watcher
         importer = self._cells[Progress.IMPORTER]  # first, since its end moves `begun`
         is_importing = importer and psutil.pid_exists(importer)
-        if not monitor.loops and monitor.guard.begun != self._imports:
+        if not monitor.phases.loops and monitor.guard.begun != self._imports:
             self._imports, self._imported = monitor.guard.begun, watcher.seconds
         patience = Settings.timeout if is_importing else _LONGEST_SILENCE * bool(self._heard)
         quiet = watcher.seconds - max(self._heard, self._started)
@@ -269,11 +269,11 @@ class Supervision:
         monitor, watcher, terms = self.monitor, self._watcher, self._terms
         monitor.conclude()
         result = monitor.result()
-        in_loops = sum(loop.seconds for loop in monitor.loops)
+        in_loops = monitor.phases.seconds_in_loops
         work = timeline.before_idling(timeline.longest_stretch(watcher.readings, 0, math.inf))
         is_brief = in_loops < _LEAST_IN_LOOPS * timeline.length(work)
-        is_unmeasured = not any(loop.measurements for loop in monitor.loops)
-        if not monitor.loops or (is_unmeasured and (is_brief or monitor.blindness)):
+        is_unmeasured = not any(loop.measurements for loop in monitor.phases.loops)
+        if not monitor.phases.loops or (is_unmeasured and (is_brief or monitor.blindness)):
             if ending is Ending.OUT_OF_TIME and not monitor.to_end:
                 terms = replace(terms, warmup=self._started)
             outside = watcher.result(self._name, terms, ending)

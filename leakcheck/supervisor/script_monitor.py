@@ -9,7 +9,6 @@ from dataclasses import replace
 
 from leakcheck import verdicts
 from leakcheck.analysis import thresholds as th
-from leakcheck.analysis import timeline
 from leakcheck.analysis.decide import judge
 from leakcheck.protocol import Progress, ScenarioError
 from leakcheck.result import Result, step_seconds
@@ -19,6 +18,7 @@ from leakcheck.supervisor.monitor import Monitor
 from leakcheck.supervisor.policy import Policy
 from leakcheck.supervisor.sampler import Sampler
 from leakcheck.supervisor.script_loops import ScriptLoop
+from leakcheck.supervisor.script_phases import Phases
 from leakcheck.supervisor.tree import ProcessTree
 from leakcheck.supervisor.watching import Ending, Watcher
 from leakcheck.worker import messages as scenario_messages
@@ -37,7 +37,7 @@ _ONE_LOOP = "a test can have only one loop or script; give the second a test of 
 
 NO_LOOP = (
     "no loop was found that runs for long enough: it must be a `for` or `while` in the main "
-    "thread, and take a second or more"
+    "thread, and take a second or more, or 6 s if a turn takes only microseconds"
 )
 
 
@@ -56,22 +56,17 @@ class ScriptMonitor(Monitor):
         super().__init__(name, settings, tree, progress, workers, policy)
         self.watcher = Watcher(tree)  # keeps the record
         self.watcher.is_importing = lambda: bool(progress.cells[Progress.IMPORTER])
+        self.phases = Phases(name, settings, self.watcher)
         self.is_script = False
-        self.warmup = 0.0  # seconds at the start that are not judged
         self.to_end = False  # follow the whole job, and never stop it at a verdict
         self.may_stop = True  # no longer, once a signal has asked the program to end
         self.stop_for: Ending | None = None  # a reason to stop it, when it next reports
         self.has_stopped = self.is_stuck = False
-        self.loop: ScriptLoop | None = None  # the one that is followed now
-        self.loops: list[ScriptLoop] = []
         self.order: str | None = None  # the last that was given
         self.ended: Ended | None = None  # once the program's own code has returned
         self.blindness: str | None = None  # why loops are no longer seen
         self._cells = progress.cells
-        self._gaps: list[ScriptLoop] = []  # the work before each loop, with none in sight
-        self._longest_gap = 0.0  # seconds, also of one that was spent waiting
         self._concluded: Sampler | None = None  # answers a program that does not know it yet
-        self._reported = 0.0  # by the record's clock
         self._looked_at = 0  # how many samples there were at the last early look
         add = self.handlers.add
         add(messages.SCRIPT, self._begin_script)
@@ -86,9 +81,13 @@ class ScriptMonitor(Monitor):
         add(messages.SCRIPT_END, self._end_script)
 
     @property
+    def loop(self) -> ScriptLoop | None:
+        return self.phases.current
+
+    @property
     def findings(self) -> Found | None:
         """What the search found in the loop that decides."""
-        loop = script_loops.deciding(self.loops)
+        loop = script_loops.deciding(self.phases.loops)
         return loop.findings if loop and loop.fails else None
 
     def conclude(self) -> None:
@@ -114,9 +113,9 @@ class ScriptMonitor(Monitor):
         current = super().result()
         if not self.is_script:
             return current
-        result = script_loops.program_result(self._judged_loops())
+        result = self.phases.result()
         if result is None or current.verdict in verdicts.FAILING:
-            last = self.loop or script_loops.deciding(self.loops)
+            last = self.loop or script_loops.deciding(self.phases.loops)
             result = replace(current, loop=last.found["title"] if last else None)
         if self.blindness:
             result.notes.append(self.blindness)
@@ -132,71 +131,30 @@ class ScriptMonitor(Monitor):
             ending["failure"] = why_no_verdict(result)
         return ending
 
-    def _judged_loops(self) -> list[ScriptLoop]:
-        """Each held against the record, with the work before, between and after them."""
-        loops = [
-            replace(
-                loop, result=script_record.held_against(self.watcher, loop, self._settings.memory)
-            )
-            for loop in self.loops
-        ]
-        last = self._work_since_loop(self.watcher.seconds) if loops and not self.loop else None
-        in_loops = sum(loop.seconds for loop in loops)
-        if last and (last.fails or last.seconds > in_loops):
-            loops.append(last)
-        return [*self._weighed_gaps(), *loops]
-
-    def _weighed_gaps(self) -> list[ScriptLoop]:
-        """Start-up is often noisy, and is no level work by which a later loop could be excused."""
-        first = min((loop.began for loop in self.loops), default=0)
-        return [gap for gap in self._gaps if gap.fails or not (gap.may_grow or gap.began < first)]
-
-    @property
-    def _last_end(self) -> float:
-        return max((loop.ended or 0 for loop in self.loops), default=self.warmup)
-
-    def _work_since_loop(self, end: float) -> ScriptLoop | None:
-        start = self._last_end
-        return script_record.work_between(self.watcher, start, end, self._name, self._settings)
-
     def _begin_script(self, packages: Packages) -> None:
         if self.is_script or self.sampler:
             raise ScenarioError(_ONE_LOOP)
         self.is_script, self.guard.settle_seconds = True, _SETTLE_SECONDS
-        self.warmup = max(self.warmup, self.watcher.seconds)
+        self.phases.warmup = max(self.phases.warmup, self.watcher.seconds)
         self._settings = replace(self._settings, is_script=True)
         self.set_up(packages)
 
     def _follow(self, found: FoundLoop) -> None:
-        self._reported = began = self.watcher.seconds - found["seconds"]
-        gap = timeline.longest_stretch(self.watcher.readings, self._last_end, began)
-        self._longest_gap = max(self._longest_gap, timeline.length(gap))
-        self._gaps += filter(None, [self._work_since_loop(began)])
-        known = (each for each in self.loops if each.found["title"] == found["title"])
-        self.loop, self.order = next(known, None) or ScriptLoop(found, began), None
-        self.loop.began, self.loop.ended, self.loop.is_settled = began, None, False
-        self.loops = [*(each for each in self.loops if each is not self.loop), self.loop]
+        self.phases.begin_loop(found)
+        self.order = None
         self.guard.restart()
 
     def _leave(self, left: LeftLoop) -> None:
-        if self.loop is None or self.has_stopped:
-            return
-        self.conclude()
-        self.loop.ended = self.watcher.seconds - left["idle_seconds"]
-        self.loop.seconds += self.loop.ended - self._reported
-        if left["is_part_of_a_step"]:
-            self.loops.remove(self.loop)
-            self._gaps = [gap for gap in self._gaps if gap.began < self._last_end]
-        self.loop, self.order, self.watcher.heap = None, None, None
+        if self.loop and not self.has_stopped:
+            self.conclude()
+            self.phases.end_loop(left)
+            self.order = self.watcher.heap = None
 
     def _progress(self, headway: Headway) -> Order:
-        loop, watcher = self.loop, self.watcher
-        assert loop is not None
+        loop, watcher = self.phases.count_time(), self.watcher
         self.guard.made_progress()
         watcher.heap, loop.epoch_loop = headway["heap"], headway["epoch_loop"]
         watcher.poll(math.inf, looks_for_imports=False)
-        before, self._reported = self._reported, watcher.seconds
-        loop.seconds += self._reported - before
         loop.repeats |= headway["repeats"]
         order = self._direct(loop)
         self.order = order["do"] or self.order
@@ -239,13 +197,13 @@ class ScriptMonitor(Monitor):
         if self.order == "measure" and not (self.sampler and self.sampler.judgement):
             return _order("conclude" if self._seems_to_leak(loop) else None)
         self.conclude()
-        is_wanted = loop.found["is_named"] or not any(e.found["is_named"] for e in self.loops)
+        is_wanted = loop.found["is_named"] or not self.phases.has_named_loop
         if loop.wants_search:
             return self._search(loop, is_last=False)
         if is_wanted and (not loop.is_settled or self._is_due_again(loop)):
             self._cells[Progress.BEGUN] = self._looked_at = 0
             return _order("measure") | {"seconds": self._longest_seconds / th.PASS_EPOCHS}
-        if self.to_end or not (may_stop and self._is_decided(loop)):
+        if self.to_end or not (may_stop and self.phases.is_main_work(loop)):
             return _order("rest")
         if loop.fails and loop.wants_longer_search:
             return self._search(loop, is_last=True)
@@ -263,28 +221,6 @@ class ScriptMonitor(Monitor):
         else:
             is_time = loop.seconds < self._longest_seconds
         return is_time and script_record.is_surprising(self.watcher, loop)
-
-    def _is_decided(self, loop: ScriptLoop) -> bool:
-        """Whether this is the program's main work. Nothing else may be stopped: it may be a save.
-
-        A loop that grows may only load data, and one that is level may only prepare it. So where
-        more code follows, each is given time to end.
-        """
-        others = [each for each in self.loops if each is not loop]
-        is_first = not others and self._longest_gap < timeline.SHORTEST_SECONDS
-        if loop.found["is_named"] or (is_first and not loop.found["is_followed"]):
-            return True
-        if loop.seconds < max([self._longest_gap, *(each.seconds for each in others)]):
-            return False
-        if loop.fails:
-            is_followed = loop.found["is_followed"]
-            return loop.seconds >= (
-                self._longest_seconds if is_followed else self._settings.seconds
-            )
-        is_named = any(each.found["is_named"] for each in others)
-        growing = script_loops.in_the_way([*self._weighed_gaps(), *self.loops])
-        is_clear = is_named or all(each is loop for each in growing)
-        return is_clear and loop.seconds >= self._settings.seconds
 
     def _seems_to_leak(self, loop: ScriptLoop) -> bool:
         """Whether to search now. The loop may end at any time, and take the holder with it."""
