@@ -34,8 +34,11 @@ class EndsTrend(Trend):
 
     @cached_property
     def is_level(self) -> bool:
-        """Noise would rarely leave every end so near the one before."""
-        return abs(self.fit.slope) + self.fit.margin <= self.allowed
+        """Noise would rarely leave every end so near the one before.
+
+        The slope goes from the first end to the last, so each further epoch dilutes their scatter.
+        """
+        return abs(self.fit.slope) + self.fit.margin * min(2 / len(self._rates), 1) <= self.allowed
 
     @cached_property
     def is_growing(self) -> bool:

@@ -53,8 +53,8 @@ class Epochs:
     length: int | None = None
     # It is endless and `length` is its period, so epochs are counted by their iterations.
     is_period: bool = False
-    has_outer: bool = False  # a script's loop around the epochs has not turned yet
     dataset_ends: int = 0  # in each epoch, on a TensorFlow that loses bytes at each
+    has_outer: bool = False  # a script's loop around the epochs has not turned yet
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ _LONG_PASS = 5.0  # seconds; a loop that lasts so long is no part of a step, wha
 _FEWEST_STEPS = 10  # of a shorter pass; a loop over a model's heads or a step's parts has fewer
 _QUICKEST_STEP = 50e-6  # seconds, inside another loop; quicker turns go over one step's items
 _MOST_LINES_A_SECOND = 100_000  # tracing more takes a tenth of the time or longer
+_PUT_OFF_SECONDS = 0.02  # between two looks at the stack for one loop; a look outlasts a quick turn
 _SCRIPT = os.path.dirname(os.path.abspath(__file__))
 _WORKER, _RUNNER = os.path.dirname(_SCRIPT) + os.sep, os.path.join(_SCRIPT, "__init__.py")
 
@@ -189,15 +190,19 @@ class Finder:
         if self._named and site.first == self._named[1] and self._is_named_file(site.path):
             return True
         is_established = any(current.turns >= n and current.seconds >= s for n, s in _ESTABLISHED)
-        if not is_established or site in self._inside_steps:
+        if not is_established or site in self._inside_steps or current.turned < current.put_off:
             return False
+        current.put_off = current.turned + _PUT_OFF_SECONDS
         stack = _stack_of(frame)
         passes = passes_on(stack)
         if not passes or current.turned - passes[0][0].began < _LEAST_SECONDS:
             return False
         if len(passes) > 1 and current.seconds < min(_LONG_PASS, _QUICKEST_STEP * current.turns):
             return False
-        return not self._named or any(map(self._is_at_named_call, stack[:-1]))
+        if self._named:
+            return any(map(self._is_at_named_call, stack[:-1]))
+        # On a busy machine there may have been no tick since tracing began.
+        return self._is_worth_tracing([passes[0][0].site], current.turned)
 
     def _is_at_named_call(self, frame: FrameType) -> bool:
         assert self._named is not None

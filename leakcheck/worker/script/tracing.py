@@ -19,6 +19,7 @@ class Pass:
     def __init__(self, site: Site) -> None:
         self.site, self.turns = site, 0
         self.began = self.turned = perf_counter()
+        self.put_off = 0.0  # until when it is not considered as the loop of steps
 
     @property
     def seconds(self) -> float:
