@@ -25,6 +25,19 @@ def test_loading_is_told_from_a_leak_by_what_follows_and_not_by_its_names(run):
     assert ran.result["epoch_length"] == 150
 
 
+def test_a_loop_of_quick_lines_is_traced_only_once_it_has_lasted(run):
+    source = """
+        offsets = {}
+        for key in range(2_000_000):
+            offsets[key] = str(key)
+        while True:
+            sum(range(100))
+    """
+    ran = run(source, QUICK)
+    assert (ran.result["verdict"], "train.py:5" in ran.result["loop"]) == ("flat", True), ran.output
+    assert "train.py:3" not in ran.stdout  # or its growth would have been measured
+
+
 def test_a_named_loop_is_judged_whatever_follows_it(run):
     ran = run(LOADS_THEN_TRAINS, "--loop=train.py:4", "--max-seconds=3")
     assert ran.returncode == 1, ran.output

@@ -86,7 +86,7 @@ def test_a_program_prints_writes_and_returns_what_it_does_alone(run, tmp_path, v
         plain.stderr.replace(f"{tmp_path}/", "")
     )
     assert (ran.returncode, model.read_bytes()) == (plain.returncode, saved) == (7, saved)
-    assert (ran.result["verdict"], ran.result["epoch_length"]) == ("leak", 150)
+    assert ran.result["verdict"] == "leak" and "for index, batch in" in ran.result["loop"]
     assert ran.cause.startswith("kept → list")
 
 

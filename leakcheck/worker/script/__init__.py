@@ -37,7 +37,7 @@ def main(request: ProgramStart) -> None:
         _forget_modules_that_hide(sys.path[0])
     _hide_our_frames()
     follower = Follower(leak, target, request["loop"], request["warmup"])
-    sys.meta_path.insert(0, ImportSign(leak._progress, follower.note_import))
+    sys.meta_path.insert(0, ImportSign(leak._progress, follower.note_start_up))
     _execute(follower, target, is_module, request["arguments"])
 
 
@@ -50,7 +50,7 @@ def run_in_scenario(leak: Leak, path: Any, arguments: Sequence[Any]) -> None:
     with _restoring_interpreter():
         sys.path.insert(0, _folder_of(target))
         follower = Follower(leak, target)
-        sign = ImportSign(leak._progress, follower.note_import)
+        sign = ImportSign(leak._progress, follower.note_start_up)
         sys.meta_path.insert(0, sign)
         try:
             _execute(follower, target, False, [str(each) for each in arguments])

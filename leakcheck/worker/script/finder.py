@@ -55,14 +55,15 @@ class Finder:
     ) -> None:
         self.chosen: Optional[Nest] = None
         self.thread = threading.get_ident()  # that of the chosen loop
+        self.is_holding_back = False  # a loop is in sight, but too quick to be traced yet
         self.is_resting = False  # the chosen loop's turns are not needed
         self._events, self._on_change, self._sites = events, on_change, Sites()
         self._named = named  # until it has been followed
         self._warm_at = perf_counter() + warmup
         self._inside_steps: Set[Site] = set()
         self._running: Set[int] = set()  # the code on the stack at the last tick
-        self._too_quick: Optional[Site] = None  # an outermost loop, to be traced yet
-        self._too_quick_until = self._looked = 0.0
+        self._outermost: Optional[Site] = None  # of the loops that were running then
+        self._outermost_since = 0.0
         self._await_call = self._note_call  # one object, so that it can be told from a debugger's
 
     @property
@@ -176,14 +177,16 @@ class Finder:
 
     def _is_worth_tracing(self, loops: List[Site], now: float) -> bool:
         """A loop of quick lines, such as builds an index, is left at full speed until it lasts."""
-        if not loops or now < self._warm_at:
-            return False
-        lines, self._events.lines = self._events.lines, 0
-        before, self._looked = self._looked, now - _seconds_without_a_core()
-        is_quick = lines > _MOST_LINES_A_SECOND * (self._looked - before) > 0
-        if is_quick and not self._named and loops[0] != self._too_quick:
-            self._too_quick, self._too_quick_until = loops[0], self._looked + _LONG_PASS
-        return loops[0] != self._too_quick or self._looked >= self._too_quick_until
+        outermost = loops[0] if loops and now >= self._warm_at else None
+        own_time = now - _seconds_without_a_core()
+        if outermost != self._outermost:
+            self._outermost, self._outermost_since = outermost, own_time
+            self.is_holding_back, self._events.lines = False, 0
+        seconds = own_time - self._outermost_since
+        is_quick = self._events.lines > _MOST_LINES_A_SECOND * max(seconds, _LEAST_SECONDS)
+        self.is_holding_back |= is_quick and not self._named
+        self.is_holding_back &= seconds < _LONG_PASS
+        return outermost is not None and not self.is_holding_back
 
     def _is_candidate(self, current: Pass, frame: FrameType) -> bool:
         site = current.site

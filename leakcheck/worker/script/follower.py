@@ -59,7 +59,7 @@ class Follower:
         self._finder.look_in_threads()
         self._ticker.start()
 
-    def note_import(self) -> None:
+    def note_start_up(self) -> None:
         """Shows the supervisor that the program is still starting, however long that takes."""
         if not self._steps:
             self._leak._progress.cells[Progress.BEGUN] += 1
@@ -117,6 +117,8 @@ class Follower:
             self._report(finder.chosen)
         if finder.may_trace:
             finder.look(frame)
+            if finder.is_holding_back:
+                self.note_start_up()
         else:
             self._give_up("the program has a trace function of its own, as under a debugger")
 
