@@ -19,6 +19,7 @@ class PeriodSearch:
         self.signal: str | None = None  # that is being read
         self._readings: list[float] = []
         self._length = self._searched = 0
+        self._fall = 0.0  # the deepest of the noise that began it
         self._spent = 0.0  # seconds, by all searches
 
     @property
@@ -43,6 +44,7 @@ class PeriodSearch:
         if self._searched <= last.iteration / 2 and self._is_affordable(evidence):
             # The last search's readings are dropped: one jump in them would hide any period.
             self.signal, self._readings, self._length = signal, [], length
+            self._fall = _latest_fall(evidence, signal)
 
     def look(self, evidence: Evidence, readings: Sequence[float]) -> Budget:
         """Add the readings up to the last sample. The budget has the period, if one was found."""
@@ -67,12 +69,16 @@ class PeriodSearch:
 
     def _shows_the_noise(self, evidence: Evidence) -> bool:
         """A few readings on one slope of a sawtooth have periods of their own, of a few bytes."""
-        trend = evidence.trend(self.signal or "")
-        noise = deepest_fall(trend.y[trend.start :])
+        noise = max(self._fall, _latest_fall(evidence, self.signal or ""))
         return deepest_fall(np.array(self._readings)) >= th.LEFT_UNEXPLAINED * noise
 
     def _is_affordable(self, evidence: Evidence) -> bool:
         return self._spent <= th.SEARCH_SHARE * evidence.last.seconds + th.FREE_SEARCH_SECONDS
+
+
+def _latest_fall(evidence: Evidence, signal: str) -> float:
+    trend = evidence.trend(signal)
+    return deepest_fall(trend.y[trend.start :])
 
 
 def _ends_will_do(evidence: Evidence, signal: str) -> bool:

@@ -157,6 +157,7 @@ def _on_a_scripts_coverage(result: Result, settings: Settings) -> Iterator[str]:
     seconds = max(needed) * (result.seconds or 0) / max(done, 1)
     if seen:
         longer = _longer_for_a_script(result, settings, seconds if seconds < math.inf else None)
+        longer *= result.verdict != "inconclusive"  # whose own note has advised a budget
         yield f"the measurement had only {' and '.join(seen)}, and misses what is rarer{longer}"
 
 

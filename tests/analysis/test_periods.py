@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from simulation import level, noisy, simulate
 
+from leakcheck.analysis.evidence import Evidence
 from leakcheck.analysis.jumps import with_jump
-from leakcheck.analysis.model import Budget
+from leakcheck.analysis.model import Budget, Sample
+from leakcheck.analysis.search import PeriodSearch
 
 PASSES = ("flat", "bounded")
 
@@ -205,3 +207,19 @@ def test_a_rounded_period_is_checked_in_a_run_of_only_three_epochs():
 
 def test_samples_from_long_before_a_jump_was_first_seen_convict_no_creep():
     assert simulate(batches(23_308, 128, "drains"), step=2e-4)[0].verdict != "leak"
+
+
+def test_a_search_takes_no_period_from_one_slope_of_the_tooth_that_began_it():
+    """A table grows after every 8 rows. At iteration 70, the later half has no fall in it."""
+
+    def heap(iteration):
+        rows = (iteration + 5) % 40
+        return rows * 200_000 + rows // 8 * 1024
+
+    def until(last):
+        samples = [Sample(i, i / 10, i / 10, {"rss": 0, "heap": heap(i)}) for i in range(last + 1)]
+        return Evidence(samples, Budget())
+
+    search = PeriodSearch()
+    search.begin(until(35), "heap")
+    assert search.look(until(70), [heap(i) for i in range(36, 71)]).period is None
