@@ -142,7 +142,8 @@ class Search:
         # Whole epochs, so that what an epoch holds for a while is not counted as kept.
         is_whole = self._turns % max(order["turns"], 1) == 0
         due = order["seconds"] if is_whole else order["longest"]
-        return self._turns >= _FEWEST_TURNS and (seconds >= due or self._search.is_full)
+        is_full = is_whole and self._search.is_full
+        return self._turns >= _FEWEST_TURNS and (seconds >= due or is_full)
 
     @contextlib.contextmanager
     def _noting_errors(self) -> Iterator[None]:
